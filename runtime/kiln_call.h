@@ -31,6 +31,30 @@ constexpr std::int64_t FirstKnown(
   return kDynamic;
 }
 
+// Arithmetic on extents. As in kernels, dividing by zero gives 0.
+constexpr std::int64_t Min(std::int64_t a, std::int64_t b) {
+  return a < b ? a : b;
+}
+constexpr std::int64_t Max(std::int64_t a, std::int64_t b) {
+  return a < b ? b : a;
+}
+constexpr std::int64_t FloorDiv(std::int64_t a, std::int64_t b) {
+  if (b == 0) return 0;
+  return a % b != 0 && (a < 0) != (b < 0) ? a / b - 1 : a / b;
+}
+constexpr std::int64_t Mod(std::int64_t a, std::int64_t b) {
+  return b == 0 ? 0 : a - FloorDiv(a, b) * b;
+}
+
+// The status of a view that does not fit its argument. If it fits its own
+// shape, then that shape disagrees with the other arguments'.
+template <class V>
+Status Misfit(const V& view, const char* message) {
+  return Status(
+      view.Fits(view.shape()) ? KILN_BAD_RUNTIME_SIZE : KILN_WRONG_SIZE,
+      message);
+}
+
 // The addresses that an argument occupies.
 struct Span {
   template <class V>

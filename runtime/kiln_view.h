@@ -28,6 +28,18 @@ inline constexpr bool kViewsAs =
 // Views are not plain containers: they must keep their shape.
 struct ViewBase {};
 
+// A view stores its shape only if that can vary, so a fixed one travels in two
+// registers.
+template <bool kIsFixed, std::int64_t... kExtents>
+struct ShapeStorage : ViewBase {
+  std::array<std::int64_t, sizeof...(kExtents)> extents = {kExtents...};
+};
+template <std::int64_t... kExtents>
+struct ShapeStorage<true, kExtents...> : ViewBase {
+  static constexpr std::array<std::int64_t, sizeof...(kExtents)> extents = {
+      kExtents...};
+};
+
 template <class C>
 using ElementOf =
     std::remove_pointer_t<decltype(std::data(std::declval<C&>()))>;
@@ -46,7 +58,7 @@ using IfPointerTo =
 // Making a view never fails. One whose memory does not fit its shape is
 // reported by the call that receives it.
 template <Memory kMemory, class T, std::int64_t... kExtents>
-class BasicView : ViewBase {
+class BasicView : ShapeStorage<((kExtents != kDynamic) && ...), kExtents...> {
   static constexpr bool kIsHost = kMemory == Memory::kHost;
   static constexpr std::size_t kRank = sizeof...(kExtents);
   static constexpr std::size_t kNumDynamic =
@@ -117,15 +129,24 @@ class BasicView : ViewBase {
       If<((kOther == kExtents || kOther == kDynamic || kExtents == kDynamic) &&
           ...)> = 0>
   BasicView(const BasicView<kMemory, U, kOther...>& other)
-      : data_(other.data()), size_(other.size()), shape_(other.shape()) {}
+      : data_(other.data()), size_(other.size()) {
+    for (std::size_t axis = 0; axis != kRank; ++axis) {
+      const std::int64_t extent = other.shape()[axis];
+      if (shape()[axis] == kDynamic) {
+        if constexpr (kNumDynamic != 0) this->extents[axis] = extent;
+      } else if (extent != shape()[axis] && extent != kDynamic) {
+        size_ = kMisfit;
+      }
+    }
+  }
 
   T* data() const { return data_; }
   // The number of elements; negative if the given extents did not fit.
   std::int64_t size() const { return size_; }
   // An entry is kDynamic if that extent was neither given nor deduced.
-  const Shape& shape() const { return shape_; }
+  const Shape& shape() const { return this->extents; }
 
-  // Whether this view can be a tensor of `shape`, whose size must not overflow.
+  // Whether this view can be a tensor of `shape`.
   bool Fits(const Shape& shape) const {
     return Fits(shape, std::make_index_sequence<kRank>());
   }
@@ -135,7 +156,9 @@ class BasicView : ViewBase {
   template <std::size_t... kAxes>
   bool Fits([[maybe_unused]] const Shape& shape,
             std::index_sequence<kAxes...> /*axes*/) const {
-    return ((shape_[kAxes] == shape[kAxes] || shape_[kAxes] == kDynamic) &&
+    return size_ >= 0 && ((shape[kAxes] >= 0) && ...) &&
+           ((this->extents[kAxes] == shape[kAxes] ||
+             this->extents[kAxes] == kDynamic) &&
             ...) &&
            size_ == (std::int64_t{1} * ... * shape[kAxes]) &&
            (data_ != nullptr || size_ == 0);
@@ -143,12 +166,11 @@ class BasicView : ViewBase {
 
   void SetDynamic(const std::array<std::int64_t, kNumDynamic>& dynamic) {
     std::size_t next = 0;
-    shape_ = {(kExtents == kDynamic ? dynamic[next++] : kExtents)...};
+    this->extents = {(kExtents == kDynamic ? dynamic[next++] : kExtents)...};
   }
 
   T* data_;
   std::int64_t size_;
-  Shape shape_ = {kExtents...};
 };
 
 }  // namespace internal
