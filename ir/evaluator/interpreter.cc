@@ -1,0 +1,379 @@
+#include "ir/evaluator/interpreter.h"
+
+#include <algorithm>
+#include <bit>
+#include <deque>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "ir/evaluator/slots.h"
+
+namespace kiln::evaluator {
+namespace {
+
+// What all the warps of one run share.
+struct Run {
+  const Bytecode& code;
+  WatchedMemory& memory;
+  bool& bad_index;
+  absl::Status status = {};
+};
+
+// Up to 32 threads of a GPU block, or the one thread of the main routine. Each
+// function that returns bool returns false once it has recorded a fault.
+class Warp final : public Invocation {
+ public:
+  Warp(Run& run, const Routine& routine, int first_thread, int width)
+      : run_(run),
+        routine_(routine),
+        first_thread_(first_thread),
+        all_(~Threads{0} >> (kWarpSize - width)),
+        slots_(routine, width) {}
+
+  Slots& slots() { return slots_; }
+  // Where it stopped: just after a barrier, or at the end.
+  size_t position() const { return next_; }
+  bool waiting() const { return waiting_; }
+
+  void Restart() {
+    next_ = 0;
+    active_ = all_;
+    allocations_.assign(run_.code.buffers.size(), 0);
+    started_.clear();
+    committed_.clear();
+  }
+
+  // Runs to the next barrier, or to the end.
+  bool Resume() {
+    waiting_ = false;
+    while (!waiting_ && next_ < routine_.commands.size()) {
+      if (!Execute(routine_.commands[next_++])) return false;
+    }
+    return true;
+  }
+
+  Expr call() const override { return Current().expr; }
+  int threads() const override { return slots_.width(); }
+  LaneValue Operand(int operand, int thread, int lane) const override {
+    return slots_.Get(Current().operands[operand] + lane, thread);
+  }
+  void SetResult(int thread, int lane, LaneValue value) override {
+    slots_.Set(Current().result + lane, thread, value);
+  }
+  void CommitStores() override {
+    committed_.push_back(std::exchange(started_, {}));
+  }
+  void WaitForStores(int pending) override {
+    for (; std::ssize(committed_) > pending; committed_.pop_front()) {
+      for (const auto& [touch, value] : committed_.front()) {
+        if (!Write(touch, value)) return;
+      }
+    }
+  }
+
+ private:
+  using Stores = std::vector<std::pair<Touch, LaneValue>>;
+
+  const Command& Current() const { return routine_.commands[next_ - 1]; }
+  bool IsMain() const { return &routine_ == &run_.code.main; }
+
+  bool Fail(const std::string& message) {
+    run_.status.Update(absl::InternalError(message));
+    return false;
+  }
+  bool Fail(const Touch& touch, std::string_view verb, std::string_view fault) {
+    return Fail(absl::StrCat(
+        "a ", verb, " of ", run_.code.buffers[touch.buffer].buffer.name, "[",
+        touch.element, "]",
+        IsMain() ? "" : absl::StrCat(" by thread ", touch.thread), " ", fault));
+  }
+  bool CheckDefined(int slot, Threads threads, std::string_view what) {
+    return (slots_.Undefined(slot) & threads) == 0 ||
+           Fail(absl::StrCat(what, " depends on undefined memory"));
+  }
+
+  bool Write(const Touch& touch, LaneValue value) {
+    return run_.memory.Write(touch, value) ||
+           Fail(touch, "write", run_.memory.fault());
+  }
+
+  // Calls `transfer(touch, thread, lane)` for each element that is touched.
+  template <typename Transfer>
+  bool ForEachTouch(const Command& command, Transfer transfer) {
+    const int index = command.operands[0];
+    const int stride = command.operands[1];
+    const int64_t elements = run_.memory.elements(command.buffer);
+    Touch touch{command.buffer, 0, 0, allocations_[command.buffer]};
+    Threads enabled = 0;
+    for (int lane = 0; lane < command.active; ++lane) {
+      if (lane == 0 || command.mask_step != 0) {
+        const int mask = command.operands[2] + lane;
+        enabled = active_ & slots_.NonZero(mask);
+        if (!CheckDefined(mask, active_, "a mask") ||
+            !CheckDefined(index, enabled, "an address") ||
+            !CheckDefined(stride, enabled, "an address")) {
+          return false;
+        }
+      }
+      for (Threads rest = enabled; rest != 0; rest &= rest - 1) {
+        const int t = std::countr_zero(rest);
+        touch.thread = first_thread_ + t;
+        touch.element =
+            slots_.Integer(index, t) + lane * slots_.Integer(stride, t);
+        if (touch.element < 0 || touch.element >= elements) {
+          return Fail(touch, command.opcode == Opcode::kLoad ? "read" : "write",
+                      absl::StrCat("is outside its ", elements, " elements"));
+        }
+        if (!transfer(touch, t, lane)) return false;
+      }
+    }
+    return true;
+  }
+
+  // The first slot of a private buffer; -1 for the others.
+  int PrivateSlot(int buffer) const {
+    const PlacedBuffer& placed = run_.code.buffers[buffer];
+    return IsPrivate(placed.buffer.memory) ? static_cast<int>(placed.position)
+                                           : -1;
+  }
+
+  bool Load(const Command& command) {
+    const int first = PrivateSlot(command.buffer);
+    slots_.Fill(command.result, command.lanes, {});
+    return ForEachTouch(command, [&](const Touch& touch, int t, int lane) {
+      LaneValue value;
+      if (first >= 0) {
+        value = slots_.Get(first + static_cast<int>(touch.element), t);
+      } else if (!run_.memory.Read(touch, value)) {
+        return Fail(touch, "read", run_.memory.fault());
+      }
+      slots_.Set(command.result + lane, t, value);
+      return true;
+    });
+  }
+
+  bool Store(const Command& command) {
+    const int first = PrivateSlot(command.buffer);
+    return ForEachTouch(command, [&](const Touch& touch, int t, int lane) {
+      LaneValue value = slots_.Get(command.operands[3] + lane, t);
+      if (first >= 0) {
+        slots_.Set(first + static_cast<int>(touch.element), t, value);
+        return true;
+      }
+      if (command.asynchronous) {
+        started_.emplace_back(touch, value);
+        value.defined = false;
+      }
+      return Write(touch, value);
+    });
+  }
+
+  void Allocate(int buffer) {
+    if (const int first = PrivateSlot(buffer); first >= 0) {
+      slots_.Fill(first, run_.code.buffers[buffer].buffer.elements,
+                  {.defined = false});
+      return;
+    }
+    // Every warp counts alike, and no two buffers reach the same number.
+    uint32_t& allocation = allocations_[buffer];
+    allocation = (allocation == 0 ? buffer : allocation) + allocations_.size();
+  }
+
+  bool Call(const Command& command) {
+    if (command.instruction->warp_wide && active_ != ~Threads{0}) {
+      return Fail(absl::StrCat("only ", std::popcount(active_),
+                               " threads of a warp reach ",
+                               command.expr.name()));
+    }
+    command.instruction->run(*this);
+    return run_.status.ok();
+  }
+
+  // Goes on with `threads`, or jumps if there are none.
+  void Branch(const Command& command, Threads threads) {
+    active_ = threads;
+    if (threads == 0) next_ = command.target;
+  }
+
+  Threads Pop() {
+    const Threads threads = saved_.back();
+    saved_.pop_back();
+    return threads;
+  }
+
+  bool If(const Command& command) {
+    const int condition = command.operands[0];
+    if (!CheckDefined(condition, active_, "a branch")) return false;
+    const Threads taken = active_ & slots_.NonZero(condition);
+    saved_.push_back(active_);
+    saved_.push_back(active_ & ~taken);
+    Branch(command, taken);
+    return true;
+  }
+
+  bool EnterLoop(const Command& command) {
+    saved_.push_back(active_);
+    slots_.Fill(command.result, 1, {});
+    if (command.loop != LoopKind::kSerial) run_.memory.EnterConcurrentLoop();
+    return CheckDefined(command.operands[0], active_, "a loop's extent");
+  }
+
+  void Turn(const Command& command) {
+    const int64_t turn = slots_.Integer(command.result, 0);
+    Threads threads = 0;
+    for (int t = 0; t < slots_.width(); ++t) {
+      if (turn < slots_.Integer(command.operands[0], t)) threads |= 1U << t;
+    }
+    Branch(command, active_ & threads);
+    const bool concurrent = command.loop != LoopKind::kSerial;
+    if (active_ == 0) {
+      active_ = Pop();
+      if (concurrent) run_.memory.LeaveConcurrentLoop();
+    } else if (concurrent) {
+      run_.memory.BeginTurn();
+    }
+  }
+
+  std::vector<Warp> MakeWarps(const BlockRoutine& block) {
+    std::vector<Warp> warps;
+    for (int first = 0; first < block.threads; first += kWarpSize) {
+      const int width = std::min(kWarpSize, block.threads - first);
+      Slots& slots =
+          warps.emplace_back(run_, block.routine, first, width).slots();
+      for (int t = 0; t < width; ++t) {
+        uint64_t rest = first + t;
+        for (const auto& [slot, extent] : block.indices) {
+          slots.Set(slot, t, {rest % extent});
+          rest /= extent;
+        }
+      }
+    }
+    return warps;
+  }
+
+  bool RunBlock(const BlockRoutine& block) {
+    if (std::exchange(block_, &block) != &block) warps_ = MakeWarps(block);
+    for (Warp& warp : warps_) {
+      warp.Restart();
+      for (const auto& [from, to] : block.captures) {
+        warp.slots().Fill(to, 1, slots_.Get(from, 0));
+      }
+    }
+    run_.memory.EnterConcurrentLoop();
+    run_.memory.BeginBlock();
+    for (bool waiting = !warps_.empty(); waiting;) {
+      for (Warp& warp : warps_) {
+        if (!warp.Resume()) return false;
+        waiting = warps_[0].waiting();
+        if (warp.waiting() != waiting ||
+            warp.position() != warps_[0].position()) {
+          return Fail(absl::StrCat("deadlock: threads 0 and ",
+                                   warp.first_thread_,
+                                   " do not reach the same barrier"));
+        }
+      }
+      run_.memory.PassBarrier();
+    }
+    run_.memory.LeaveConcurrentLoop();
+    return true;
+  }
+
+  bool Execute(const Command& command) {
+    switch (command.opcode) {
+      case Opcode::kApply:
+        slots_.Apply(command);
+        break;
+      case Opcode::kSum:
+        slots_.Sum(command);
+        break;
+      case Opcode::kRamp:
+        slots_.Ramp(command);
+        break;
+      case Opcode::kDot:
+        slots_.Dot(command);
+        break;
+      case Opcode::kMove:
+        slots_.Move(command);
+        break;
+      case Opcode::kKeep:
+        slots_.Keep(command, active_);
+        break;
+      case Opcode::kCheckedIndex:
+        run_.bad_index |= (slots_.CheckIndex(command) & active_) != 0;
+        // It would decide the call's status.
+        return CheckDefined(command.operands[0], active_, "a checked index");
+      case Opcode::kCall:
+        return Call(command);
+      case Opcode::kLoad:
+        return Load(command);
+      case Opcode::kStore:
+        return Store(command);
+      case Opcode::kAllocate:
+        Allocate(command.buffer);
+        break;
+      case Opcode::kIf:
+        return If(command);
+      case Opcode::kElse:
+        Branch(command, Pop());
+        break;
+      case Opcode::kEndIf:
+        active_ = Pop();
+        break;
+      case Opcode::kEnterLoop:
+        return EnterLoop(command);
+      case Opcode::kTurn:
+        Turn(command);
+        break;
+      case Opcode::kRepeat:
+        slots_.Fill(command.result, 1,
+                    {slots_.Get(command.result, 0).bits + 1});
+        next_ = command.target;
+        break;
+      case Opcode::kBarrier:
+        waiting_ = true;
+        return active_ == all_ ||
+               Fail(absl::StrCat("a divergent barrier: thread ",
+                                 first_thread_ + std::countr_one(active_),
+                                 " does not reach it"));
+      case Opcode::kThreads:
+        return RunBlock(run_.code.blocks[command.target]);
+    }
+    return true;
+  }
+
+  Run& run_;
+  const Routine& routine_;
+  int first_thread_;
+  Threads all_;
+  Slots slots_;
+
+  size_t next_ = 0;
+  bool waiting_ = false;
+  Threads active_ = 0;
+  std::vector<Threads> saved_;         // for the enclosing branches and loops
+  std::vector<uint32_t> allocations_;  // Touch::allocation, by buffer
+  Stores started_;
+  std::deque<Stores> committed_;
+
+  // The main routine's last block, kept since the next is usually like it.
+  const BlockRoutine* block_ = nullptr;
+  std::vector<Warp> warps_;
+};
+
+}  // namespace
+
+absl::Status Interpret(const Bytecode& code, std::span<const int64_t> sizes,
+                       WatchedMemory& memory, bool& bad_index) {
+  Run run{code, memory, bad_index};
+  Warp main(run, code.main, 0, 1);
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    main.slots().Fill(code.sizes[i], 1, {static_cast<uint64_t>(sizes[i])});
+  }
+  main.Restart();
+  main.Resume();
+  return run.status;
+}
+
+}  // namespace kiln::evaluator
