@@ -9,6 +9,7 @@
 // in the data gives kOutOfRange, which nothing else does.
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -38,18 +39,22 @@ absl::StatusOr<std::vector<Array>> EvaluateNode(
     const Node& node, const std::map<std::string, Array>& tensors,
     const Substitution& sizes = {});
 
+// Gives the stage to evaluate in place of `stage`, whose operands are at hand.
+using StageHook = std::function<Stage(
+    const Stage& stage, const std::map<std::string, Array>& tensors)>;
+
 // One array for each of the task's outputs. `inputs` has one for each of its
 // inputs, where an empty one stands for that input's constant.
 absl::StatusOr<std::vector<Array>> EvaluateTask(
     const Task& task, const std::vector<Array>& inputs,
-    const Substitution& sizes = {});
+    const Substitution& sizes = {}, const StageHook& hook = {});
 
 // One array for each of the function's outputs, then the new value for each of
 // its updates. `inputs` are left as they are, but a result may share their
 // bytes.
 absl::StatusOr<std::vector<Array>> EvaluateFunction(
     const Function& function, const std::vector<Array>& inputs,
-    const Substitution& sizes = {});
+    const Substitution& sizes = {}, const StageHook& hook = {});
 
 }  // namespace kiln
 
