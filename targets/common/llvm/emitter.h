@@ -1,6 +1,7 @@
 #ifndef KILN_TARGETS_COMMON_LLVM_EMITTER_H_
 #define KILN_TARGETS_COMMON_LLVM_EMITTER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -10,15 +11,19 @@
 #include "absl/functional/function_ref.h"
 #include "ir/dtype.h"
 #include "ir/expr.h"
+#include "ir/index.h"
 #include "ir/loops.h"
 #include "llvm/IR/IRBuilder.h"
 
 namespace kiln {
 
+struct Lanes;
+
 // What differs between targets, short of a hook.
 struct EmitOptions {
   // Scalar indices are i32 where their bounds allow, as vectors always are.
   bool narrow_indices = false;
+  bool has_fma = true;
   // The target converts between f32 and this type in hardware.
   bool converts_f16 = true;
   bool converts_bf16 = false;
@@ -62,6 +67,10 @@ class Emitter {
   void EmitIf(
       llvm::Value* condition, absl::FunctionRef<void()> if_true,
       absl::FunctionRef<void()> if_false = [] {});
+  // The value of whichever side is taken; the other does not run.
+  llvm::Value* EmitChoice(llvm::Value* condition,
+                          absl::FunctionRef<llvm::Value*()> if_true,
+                          absl::FunctionRef<llvm::Value*()> if_false);
   // Calls `body` to emit a turn for each value in [begin, end).
   void EmitLoop(llvm::Value* begin, llvm::Value* end,
                 absl::FunctionRef<void(llvm::Value*)> body);
@@ -71,7 +80,7 @@ class Emitter {
  protected:
   // The target's own code for `e`, or null for the portable code. It sees every
   // node first, and must handle kCall; for a call with no result it may return
-  // any value.
+  // any value but null.
   virtual llvm::Value* EmitForTarget(Expr e) = 0;
   // A kFor that is not kSerial, a kAllocate that is not kRegister, a kBarrier
   // or a kPrefetch. It binds what the statement binds and emits the body.
@@ -84,14 +93,51 @@ class Emitter {
   llvm::Value* BufferPointer(const std::string& name) const;
 
  private:
+  class Scope;
+
   struct BoundBuffer {
     llvm::Value* pointer = nullptr;
     int alignment = 1;
+    int64_t registers = 0;  // the elements of a kRegister buffer
   };
+
+  // Values already emitted, and their order so that a scope can drop its own.
+  struct Memo {
+    void Add(Expr e, llvm::Value* value);
+    void Truncate(size_t size);
+
+    absl::flat_hash_map<Expr, llvm::Value*> values;
+    std::vector<Expr> order;
+  };
+
+  // As Emit, but an index comes in IndexBits.
+  llvm::Value* ValueOf(Expr e);
+  llvm::Value* EmitNode(Expr e);
+  llvm::Value* EmitOperation(Expr e);
+  llvm::Value* EmitMath(Expr e);
+  llvm::Value* EmitSelect(Expr e);
+  llvm::Value* EmitShuffle(Expr e);
+  void EmitStatement(const StmtNode& stmt);
+  void ForgetMemory();
+
+  // In emit_access.cc.
+  int IndexBits(Expr index) const;
+  std::vector<Term> OutermostFirst(std::vector<Term> terms) const;
+  llvm::Value* EmitIndexNode(Expr e);
+  llvm::Value* EmitSum(const Linear& sum, int bits);
+  llvm::Value* EmitCheckedIndex(Expr e);
+  Lanes LanesOf(const Access& access);
+  bool InRegisters(const Access& access) const;
+  llvm::Value* EmitLoad(const Access& access);
+  void EmitStore(const Access& access, Expr value);
 
   llvm::IRBuilder<> builder_;
   EmitOptions options_;
   absl::flat_hash_map<std::string, BoundBuffer> buffers_;
+  Memo bindings_;
+  Memo pure_;
+  Memo loaded_;            // what reads memory, which any statement may change
+  int64_t forgotten_ = 0;  // how often loaded_ was emptied
 };
 
 }  // namespace kiln

@@ -21,6 +21,9 @@ enum class CodeFormat : uint8_t {
   kLlvmIr,    // after the passes
 };
 
+// Registers the targets with LLVM. Any thread may call it, any number of times.
+void InitializeLlvm();
+
 // An LLVM module being built for x86-64, AArch64 or NVPTX. Each has its own
 // context, so different threads may work on different modules.
 class LlvmModule {

@@ -1,0 +1,287 @@
+// The part of Emitter that turns indices into addresses, loads and stores.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "ir/dtype.h"
+#include "ir/expr.h"
+#include "ir/index.h"
+#include "ir/loops.h"
+#include "ir/visit.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/Module.h"
+#include "targets/common/llvm/arithmetic.h"
+#include "targets/common/llvm/emitter.h"
+#include "targets/common/llvm/lanes.h"
+
+namespace kiln {
+namespace {
+
+using llvm::Value;
+
+constexpr int64_t kMaxI32 = std::numeric_limits<int32_t>::max();
+constexpr int64_t kZeroBytes = 512;
+
+bool FitsI32(Interval range) {
+  return range.min >= -kMaxI32 && range.max <= kMaxI32;
+}
+
+// Read-only zeros, for a load whose mask is false.
+Value* Zeros(llvm::IRBuilder<>& b) {
+  llvm::Module& module = *b.GetInsertBlock()->getModule();
+  constexpr char kName[] = "kiln.zeros";
+  if (Value* zeros = module.getNamedGlobal(kName)) return zeros;
+  llvm::Type* type = llvm::ArrayType::get(b.getInt8Ty(), kZeroBytes);
+  auto* zeros = new llvm::GlobalVariable(
+      module, type, /*isConstant=*/true, llvm::GlobalValue::PrivateLinkage,
+      llvm::Constant::getNullValue(type), kName);
+  zeros->setAlignment(llvm::Align(64));
+  return zeros;
+}
+
+bool FitsZeros(const Access& access) {
+  const std::optional<int64_t> stride =
+      access.active == 1 ? 1 : access.stride.AsInt();
+  return stride && *stride >= 0 &&
+         ((access.active - 1) * *stride + 1) * ByteSize(access.type) <=
+             kZeroBytes;
+}
+
+}  // namespace
+
+int Emitter::IndexBits(Expr index) const {
+  const bool narrows = options_.narrow_indices || index.lanes() > 1;
+  return narrows && FitsI32(index.bounds()) ? 32 : 64;
+}
+
+// In this order, each loop can hoist a prefix of the sum.
+std::vector<Term> Emitter::OutermostFirst(std::vector<Term> terms) const {
+  const auto depth = [&](const Term& term) {
+    const std::vector<Expr>& names = bindings_.order;
+    if (term.atom.node().reads_memory) return names.size() + 1;
+    size_t inner = names.size();
+    while (inner > 0 && (names[inner - 1].Is(Op::kLocal) ||
+                         !Uses(term.atom, names[inner - 1]))) {
+      --inner;
+    }
+    return inner;
+  };
+  std::ranges::stable_sort(terms, {}, depth);
+  return terms;
+}
+
+Value* Emitter::EmitSum(const Linear& sum, int bits) {
+  // A partial sum may wrap in 32 bits though the whole fits.
+  double largest = std::abs(static_cast<double>(sum.constant));
+  for (const Term& term : sum.terms) {
+    const Interval range = term.atom.bounds();
+    largest += std::abs(static_cast<double>(term.coefficient)) *
+               std::max(-static_cast<double>(range.min),
+                        static_cast<double>(range.max));
+  }
+  const bool exact = bits == 64 || largest <= static_cast<double>(kMaxI32);
+  llvm::Type* type = builder_.getIntNTy(bits);
+  Value* total = nullptr;
+  const auto add = [&](Value* value) {
+    total = total == nullptr
+                ? value
+                : builder_.CreateAdd(total, value, "", false, exact);
+  };
+  for (const Term& term : OutermostFirst(sum.terms)) {
+    Value* atom = EmitIndex(term.atom, bits);
+    add(term.coefficient == 1
+            ? atom
+            : builder_.CreateMul(atom, IntegerOf(type, term.coefficient), "",
+                                 false, exact));
+  }
+  if (sum.constant != 0 || total == nullptr) add(IntegerOf(type, sum.constant));
+  return total;
+}
+
+Value* Emitter::EmitCheckedIndex(Expr e) {
+  const DType type = e.arg(0).type();
+  const Expr limit = Broadcast(e.arg(1), e.lanes());
+  const int bits = ByteSize(type) <= 4 ? IndexBits(limit) : 64;
+  Value* extent = EmitIndex(limit, bits);
+  Value* zero = IntegerOf(extent->getType(), 0);
+  Value* index = builder_.CreateIntCast(ValueOf(Broadcast(e.arg(0), e.lanes())),
+                                        extent->getType(), IsSigned(type));
+  if (IsSigned(type)) {
+    index = builder_.CreateAdd(
+        index,
+        builder_.CreateSelect(builder_.CreateIsNeg(index), extent, zero));
+  }
+  Value* bad = builder_.CreateICmpUGE(index, extent);
+  ReportBadIndex(AnyLane(builder_, bad));
+  return builder_.CreateSelect(bad, zero, index);
+}
+
+// Null for the ops whose code is that of any integer.
+Value* Emitter::EmitIndexNode(Expr e) {
+  const int bits = IndexBits(e);
+  switch (e.op()) {
+    case Op::kConstant:
+      return IntegerOf(WithLanes(builder_.getIntNTy(bits), e.lanes()),
+                       e.integer());
+    case Op::kSum:
+      return EmitSum(ToLinear(e), bits);
+    case Op::kCheckedIndex:
+      return EmitCheckedIndex(e);
+    case Op::kBroadcast:
+      return Splat(builder_, EmitIndex(e.arg(0), bits), e.lanes());
+    case Op::kRamp: {
+      Value* base = Splat(builder_, EmitIndex(e.arg(0), bits), e.lanes());
+      Value* stride = Splat(builder_, EmitIndex(e.arg(1), bits), e.lanes());
+      return builder_.CreateAdd(
+          base, builder_.CreateMul(stride,
+                                   Iota(builder_.getIntNTy(bits), e.lanes())));
+    }
+    case Op::kFloorDiv:
+    case Op::kMod:
+      break;
+    default:
+      return nullptr;
+  }
+  const bool quotient = e.Is(Op::kFloorDiv);
+  const Interval dividend = e.arg(0).bounds();
+  const Interval divisor = e.arg(1).bounds();
+  if (divisor.min <= 0) return nullptr;
+  const auto power = static_cast<uint64_t>(divisor.min);
+  if (divisor.min == divisor.max && std::has_single_bit(power)) {
+    Value* x =
+        EmitIndex(e.arg(0), std::max(IndexBits(e.arg(0)), IndexBits(e.arg(1))));
+    return quotient ? builder_.CreateAShr(x, std::countr_zero(power))
+                    : builder_.CreateAnd(x, power - 1);
+  }
+  if (dividend.min < 0) return nullptr;
+  const int width = FitsI32(dividend) && FitsI32(divisor) ? 32 : 64;
+  Value* x = EmitIndex(e.arg(0), width);
+  Value* y = EmitIndex(e.arg(1), width);
+  return builder_.CreateZExtOrTrunc(
+      quotient ? builder_.CreateUDiv(x, y) : builder_.CreateURem(x, y),
+      x->getType()->getWithNewBitWidth(bits));
+}
+
+// No step is `inbounds`: a masked access may point anywhere, and a partial sum
+// may leave the buffer even when the whole does not.
+Value* Emitter::EmitAddress(const Access& access) {
+  llvm::Type* element = builder_.getIntNTy(8 * ByteSize(access.type));
+  Value* address = BufferPointer(access.buffer);
+  const auto advance = [&](Value* elements) {
+    address = builder_.CreateGEP(element, address, elements);
+  };
+  const Linear index = ToLinear(access.index);
+  if (options_.narrow_indices && !index.terms.empty()) {
+    const Linear varying = {.terms = index.terms};
+    advance(EmitSum(varying, IndexBits(FromLinear(varying))));
+  } else {
+    for (const Term& term : OutermostFirst(index.terms)) {
+      advance(EmitSum({.terms = {term}}, 64));
+    }
+  }
+  // Last, so that it folds into the instruction.
+  if (index.constant != 0) advance(builder_.getInt64(index.constant));
+  return address;
+}
+
+Lanes Emitter::LanesOf(const Access& access) {
+  Lanes lanes = {
+      .address = EmitAddress(access),
+      .element = TypeOf(access.type == DType::kBool ? DType::kU8 : access.type),
+      .count = access.active,
+      .stride = Emit(access.stride),
+      .alignment = llvm::Align(buffers_.at(access.buffer).alignment)};
+  const Linear index = ToLinear(access.index);
+  auto multiples = static_cast<uint64_t>(index.constant);
+  for (const Term& term : index.terms) {
+    multiples |= static_cast<uint64_t>(term.coefficient);
+  }
+  lanes.alignment =
+      llvm::commonAlignment(lanes.alignment, multiples * ByteSize(access.type));
+  return lanes;
+}
+
+// Such an access may ignore its mask, and must if the buffer is to stay in
+// registers.
+bool Emitter::InRegisters(const Access& access) const {
+  const std::optional<int64_t> first = access.index.AsInt();
+  const std::optional<int64_t> stride = access.stride.AsInt();
+  if (!first || !stride) return false;
+  const int64_t last = *first + (access.active - 1) * *stride;
+  return std::min(*first, last) >= 0 &&
+         std::max(*first, last) < buffers_.at(access.buffer).registers;
+}
+
+Value* Emitter::EmitLoad(const Access& access) {
+  const Expr mask = access.mask;
+  if (access.active <= 0 || mask == Bool(false)) {
+    return llvm::Constant::getNullValue(TypeOf(access.type, access.lanes));
+  }
+  Lanes lanes = LanesOf(access);
+  Value* zeros =
+      llvm::Constant::getNullValue(WithLanes(lanes.element, lanes.count));
+  Value* on = ValueOf(mask);
+  if (mask.lanes() > 1) on = ResizeLanes(builder_, on, lanes.count);
+  const auto whole = [&] { return LoadLanes(builder_, lanes); };
+  const auto masked = [&] {
+    return LaneCount(on) == 1 ? zeros : LoadLanes(builder_, lanes, on);
+  };
+
+  Value* value = nullptr;
+  if (mask == Bool(true)) {
+    value = whole();
+  } else if (InRegisters(access)) {
+    value = builder_.CreateSelect(on, whole(), zeros);
+  } else if (LaneCount(on) == 1 && options_.select_addresses &&
+             FitsZeros(access)) {
+    lanes.address = builder_.CreateSelect(on, lanes.address, Zeros(builder_));
+    value = whole();
+  } else if (LaneCount(on) > 1 && options_.masked_loads && lanes.contiguous() &&
+             ByteSize(access.type) >= 4) {
+    value = masked();
+  } else {
+    value = EmitChoice(AllLanes(builder_, on), whole, masked);
+  }
+  value = ResizeLanes(builder_, value, access.lanes);
+  return access.type == DType::kBool ? builder_.CreateIsNotNull(value) : value;
+}
+
+void Emitter::EmitStore(const Access& access, Expr value) {
+  const Expr mask = access.mask;
+  if (access.active <= 0 || mask == Bool(false)) return;
+  const auto stored = [&] {
+    const Expr all = Broadcast(value, access.lanes);
+    Value* lanes = ResizeLanes(builder_, Emit(all), access.active);
+    return access.type == DType::kBool
+               ? builder_.CreateZExt(lanes, TypeOf(DType::kU8, access.active))
+               : lanes;
+  };
+  const auto store = [&] {
+    Value* result = stored();
+    StoreLanes(builder_, LanesOf(access), result);
+  };
+  if (mask == Bool(true)) return store();
+  Value* on = ValueOf(mask);
+  if (mask.lanes() > 1) on = ResizeLanes(builder_, on, access.active);
+  if (LaneCount(on) == 1 && !InRegisters(access)) return EmitIf(on, store);
+
+  Value* result = stored();
+  const Lanes lanes = LanesOf(access);
+  if (InRegisters(access)) {
+    StoreLanes(builder_, lanes,
+               builder_.CreateSelect(on, result, LoadLanes(builder_, lanes)));
+    return;
+  }
+  // Masked stores are very slow on some CPUs, and most masks are all true.
+  EmitIf(
+      AllLanes(builder_, on), [&] { StoreLanes(builder_, lanes, result); },
+      [&] { StoreLanes(builder_, lanes, result, on); });
+}
+
+}  // namespace kiln
