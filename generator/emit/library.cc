@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "generator/emit/identifiers.h"
 #include "ir/graph.h"
-#include "ir/status_macros.h"
 #include "llvm/Support/xxhash.h"
 
 namespace kiln {
@@ -66,7 +66,7 @@ std::vector<ArgumentInfo> Describe(std::span<const Argument> arguments) {
 
 absl::StatusOr<LibraryInfo> DescribeLibrary(
     const LibraryOptions& options, std::span<const Function> functions) {
-  KILN_RETURN_IF_ERROR(CheckOptions(options));
+  ABSL_RETURN_IF_ERROR(CheckOptions(options));
   LibraryInfo library;
   library.cpp_namespace = Namespace(options);
   library.unique_name = UniqueName(options);
