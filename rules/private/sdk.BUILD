@@ -44,11 +44,12 @@ cc_library(
 
 cc_library(
     name = "onnx",
-    srcs = glob([
+    srcs = [
         "env/lib/libonnx_proto.so",
+        "env/lib/libz.so.1",
+    ] + glob([
         "env/lib/libprotobuf.so.*",
         "env/lib/libutf8_*.so.*",
-        "env/lib/libz.so.1",
     ]),
     hdrs = glob([
         "env/include/google/protobuf/**",
