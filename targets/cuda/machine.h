@@ -12,7 +12,7 @@ namespace kiln::cuda {
 constexpr int kMaxBlockThreads = 1024;
 constexpr int kMaxThreadRegisters = 255;
 constexpr int kProcessorRegisters = 65536;
-// The widest access, and so the alignment asked of a caller's pointers.
+// The widest access.
 constexpr int kVectorBytes = 16;
 
 // A GPU architecture. The limits hold for all its cards; the rates are those of
@@ -29,8 +29,11 @@ struct Machine {
   int processors = 0;
   // For one processor in one cycle.
   int f32_fmas = 0;
-  int half_matrix_fmas = 0;
+  int half_matrix_fmas = 0;  // by mma.sync
   double memory_bytes = 0;
+
+  // A kernel may start before the one ahead of it has finished.
+  bool launches_overlap() const { return capability >= 90; }
 };
 
 // Oldest first.

@@ -1,0 +1,173 @@
+// Defined against NVIDIA's own header, so that the launcher's declarations are
+// checked against the real ones.
+#include "targets/cuda/testing/fake_driver.h"
+
+#include <cuda.h>
+
+#include <mutex>
+#include <sstream>
+#include <utility>
+
+extern "C" {
+kiln::cuda::FakeDriver kiln_fake_driver;
+}
+
+namespace {
+
+kiln::cuda::FakeDriver& state = kiln_fake_driver;
+using Function = std::pair<const std::string, int>;
+
+constexpr CUdeviceptr kAllocation = 70000;
+constexpr CUdeviceptr kStreamAllocation = 640001;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+template <typename Handle>
+Handle MakeHandle(uintptr_t number) {
+  return reinterpret_cast<Handle>(number);  // NOLINT(performance-no-int-to-ptr)
+}
+uintptr_t Number(const void* handle) {
+  return reinterpret_cast<uintptr_t>(handle);
+}
+
+CUresult Result(const std::string& name) {
+  const auto failure = state.failures.find(name);
+  return failure == state.failures.end()
+             ? CUDA_SUCCESS
+             : static_cast<CUresult>(failure->second);
+}
+
+template <typename... Details>
+CUresult Record(const std::string& name, const Details&... details) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::ostringstream line;
+  line << name;
+  ((line << ' ' << details), ...);
+  state.log.push_back(line.str());
+  return Result(name);
+}
+
+bool BreaksCapture() {
+  return state.capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+CUresult cuInit(unsigned /*flags*/) { return Result("init"); }
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  *device = ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  *context = MakeHandle<CUcontext>(1000);
+  return Record("retain", device);
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = MakeHandle<CUcontext>(state.context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  state.context = Number(context);
+  return CUDA_SUCCESS;
+}
+
+// NOLINTNEXTLINE(google-runtime-int)
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  *id = Number(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* /*image*/) {
+  *module = MakeHandle<CUmodule>(1);
+  return BreaksCapture() ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                         : Record("load");
+}
+
+CUresult cuModuleUnload(CUmodule /*module*/) { return Record("unload"); }
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/,
+                             const char* name) {
+  const auto found = state.functions.find(name);
+  if (found == state.functions.end()) return CUDA_ERROR_NOT_FOUND;
+  *function = reinterpret_cast<CUfunction>(&*found);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction /*function*/,
+                            CUfunction_attribute attribute, int value) {
+  return attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+             ? Record("shared", value)
+             : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
+  *pointer = kAllocation;
+  return BreaksCapture() ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                         : Record("allocate", bytes);
+}
+
+CUresult cuMemFree(CUdeviceptr pointer) { return Record("free", pointer); }
+
+CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t bytes, CUstream stream) {
+  *pointer = kStreamAllocation;
+  return Record("allocate_async", bytes, "on", Number(stream));
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
+  return Record("free_async", pointer, "on", Number(stream));
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes,
+                           CUstream stream) {
+  return Record("upload", to, *static_cast<const float*>(from), bytes, "on",
+                Number(stream));
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                           CUstream stream) {
+  return Record("copy", to, from, bytes, "on", Number(stream));
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  *stream = MakeHandle<CUstream>(9);
+  return flags == CU_STREAM_NON_BLOCKING ? CUDA_SUCCESS
+                                         : CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  return Record("synchronize", Number(stream));
+}
+
+CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle,
+                          void** parameters, void** /*extra*/) {
+  const auto& [name, count] = *reinterpret_cast<const Function*>(handle);
+  std::ostringstream call;
+  call << name << "<" << config->gridDimX << "x" << config->gridDimY << "x"
+       << config->gridDimZ << ", " << config->blockDimX << "x"
+       << config->blockDimY << "x" << config->blockDimZ << ", "
+       << config->sharedMemBytes << ">(";
+  for (int i = 0; i < count; ++i) {
+    call << (i == 0 ? "" : ", ") << *static_cast<uint64_t*>(parameters[i]);
+  }
+  call << ")";
+  if (config->numAttrs == 1 &&
+      config->attrs->id ==
+          CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+      config->attrs->value.programmaticStreamSerializationAllowed == 1) {
+    call << " early";
+  }
+  return Record("launch", call.str(), "on", Number(config->hStream));
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
