@@ -191,16 +191,16 @@ Expr Asinh(Expr x) {
   const Expr a = Abs(x);
   const Expr large = Lt(0x1p30, a);
   const Expr excess = a + a * a / (1 + Sqrt(a * a + 1));
-  return TimesSignOf(
-      Log1p(Select(large, a, excess)) + Select(large, Like(x, ln2), Like(x, 0)),
-      x);
+  return TimesSignOf(Log1p(Select(large, a - 1, excess)) +
+                         Select(large, Like(x, ln2), Like(x, 0)),
+                     x);
 }
 
 Expr Acosh(Expr x) {
   const Expr t = x - 1;
   const Expr large = Lt(0x1p30, x);
   const Expr excess = Select(Lt(t, 0), NaN(x), t + Sqrt(t * (t + 2)));
-  return Log1p(Select(large, x, excess)) +
+  return Log1p(Select(large, t, excess)) +
          Select(large, Like(x, ln2), Like(x, 0));
 }
 
@@ -226,7 +226,7 @@ Expr PrecisePower(Expr a, Expr y) {
   const Expr log_high = WithLogEdges(a, Head(first + second + third));
   const Expr log_low = first - log_high + second + third;
 
-  const Expr high = Head(y) * log_high;
+  const Expr high = Select(IsFinite(log_high), Head(y), y) * log_high;
   const Expr low = (y - Head(y)) * log_high + y * log_low;
   const Expr clamped = Clamp(high, ExpLow(a), ExpHigh(a));
   const auto [rest, half_scale] = Reduce(clamped, 1);
