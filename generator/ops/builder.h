@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "ir/array.h"
 #include "ir/dtype.h"
@@ -28,6 +27,8 @@ Indices Axes(const Shape& shape);
 // Axes to reduce or scatter over: `k`, or `k0, k1`...
 std::vector<DomainAxis> Domain(const Shape& extents);
 Indices VarsOf(const std::vector<DomainAxis>& domain);
+// `e` in f32 if it has a half type, without a rounding that it ends with.
+Expr Widen(Expr e);
 
 // Builds a Function a node at a time. Nothing here checks users' input: ops and
 // front ends do that first. Every `op` is a word for naming what is made.
@@ -70,7 +71,8 @@ class Builder {
   Tensor Map(std::string_view op, const Shape& shape,
              absl::FunctionRef<Expr(const Indices& i)> value);
   // Folds `value` over `extents` by Combiner::Of(combine). A value of a half
-  // type is folded in f32, which is then the result's type.
+  // type is folded in f32, which is then the result's type. Extents of 1
+  // are left out of the domain, and with no other the stage is a map.
   Tensor Reduce(
       std::string_view op, const Shape& shape, const Shape& extents, Op combine,
       absl::FunctionRef<Expr(const Indices& i, const Indices& k)> value);
@@ -127,6 +129,7 @@ class Builder {
   };
 
   std::string Unique(std::string_view name);
+  const Entry& EntryOf(std::string_view tensor) const;
   size_t ScopeFor(const Node& node) const;
   std::vector<Tensor> DefinedInBody(const std::vector<Tensor>& tensors);
   std::vector<Tensor> Place(Node node, size_t scope);
@@ -135,7 +138,8 @@ class Builder {
   Function function_;
   std::deque<Scope> scopes_;
   absl::flat_hash_map<std::string, Entry> tensors_;
-  absl::flat_hash_set<std::string> names_;
+  // Every name in use, and the last number that was added to it.
+  absl::flat_hash_map<std::string, int> names_;
   std::string result_;
   std::string where_;
   int assignment_ = 0;

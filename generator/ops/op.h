@@ -16,12 +16,14 @@ namespace kiln {
 
 struct Parameter {
   std::string name;
+  std::vector<std::string> aliases;
   std::optional<Value> default_value;  // nullopt if it must be given
 };
 
 // An op as a front end calls it. generator/ops/define.h makes these.
 struct OpDef {
   std::string_view name;
+  std::vector<std::string_view> aliases;
   std::string_view signature;  // "x, axis = -1"
   std::string_view doc;        // one line of Markdown
   std::vector<Parameter> parameters;
@@ -34,6 +36,8 @@ struct OpDef {
   // gives a scalar, untyped if they all are. Index notation and arithmetic on
   // sizes use that.
   bool elementwise = false;
+  // Several arguments in the last place make a list.
+  bool variadic = false;
 };
 
 struct Arguments {
@@ -41,8 +45,13 @@ struct Arguments {
   std::vector<std::pair<std::string, Value>> keywords = {};
 };
 
-// Matches `arguments` to the parameters and builds the op. Several results come
-// as a list. An error's message names the op but no place.
+// CallOp, but an error's message lacks the op's name, as `build`'s does.
+absl::StatusOr<Value> BuildOp(Builder& builder, const OpDef& op,
+                              Arguments arguments);
+
+// Matches `arguments` to the parameters and builds the op. `none` stands for a
+// default. Several results come as a list. An error's message names the op but
+// no place.
 absl::StatusOr<Value> CallOp(Builder& builder, const OpDef& op,
                              Arguments arguments);
 
