@@ -2,6 +2,10 @@
 #ifndef KILN_RUNTIME_KILN_CALL_H_
 #define KILN_RUNTIME_KILN_CALL_H_
 
+#if __cplusplus < 201703L
+#error "kiln's headers need C++17; with Bazel, add --cxxopt=-std=c++17"
+#endif
+
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
