@@ -40,11 +40,11 @@ def tensor_kernel_library(
       require_records: Fail if a task has no record, for any target that has a database.
       task_filter: `"allow_extern"` lets a record or a fixed schedule replace an extern that has a body.
       deps: C++ libraries that define the externs.
-      namespace: The C++ namespace, such as `a::b`.
+      namespace: The C++ namespace, such as `a::b`. Empty means the name.
       c_prefix: Fixes the C symbols as `<c_prefix>_<function>`. Otherwise they are unique to the label.
       cpu: `False` leaves out the CPU code.
-      cpu_targets: The CPU variants to build; a call runs the best that its CPU supports. Those of another architecture than the target platform's are ignored.
-      max_threads: The most threads that a call uses. Each needs scratch memory in the workspace.
+      cpu_targets: The CPU variants to build. Empty means the platform's defaults. Those of another architecture than the target platform's are ignored.
+      max_threads: The most threads that a call uses. Each needs scratch memory in the workspace. 0 leaves the generator's default.
       cuda_archs: GPU architectures, such as `sm_80`. The CUDA tools are fetched only if there is one.
       test: `False` leaves out `<name>.test`.
       test_inputs: `.safetensors` and `.npy` files, whose tensors replace the random inputs of the same names in `.test` and `.bench`.

@@ -18,14 +18,17 @@ def _script(ctx, lines, files = []):
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
     ctx.actions.write(script, "\n".join(["#!/bin/sh", "set -e"] + lines + [""]), is_executable = True)
     runfiles = ctx.runfiles(files, transitive_files = kernel.files)
-    return [DefaultInfo(executable = script, runfiles = runfiles.merge(kernel.generator.runfiles))]
+    return [DefaultInfo(executable = script, runfiles = runfiles.merge_all([
+        ctx.attr.library[DefaultInfo].default_runfiles,
+        kernel.generator.runfiles,
+    ]))]
 
 def _run_on_samples(ctx, name):
     kernel = ctx.attr.library[KernelInfo]
     extra = flags("target", kernel.targets.cpu + kernel.targets.cuda) + flags("database", kernel.databases)
-    extra += flags("input", ctx.files.inputs)
+    extra += flags("load", kernel.externs) + flags("input", ctx.files.inputs)
     extra += flags("size", ["{}={}".format(*item) for item in ctx.attr.sizes.items()])
-    return _script(ctx, ["exec " + _command(kernel, name, extra)], kernel.databases + ctx.files.inputs)
+    return _script(ctx, ["exec " + _command(kernel, name, extra)], kernel.databases + kernel.externs + ctx.files.inputs)
 
 _ATTRS = {"library": attr.label(providers = [KernelInfo])}
 _SAMPLE_ATTRS = _ATTRS | {

@@ -1,7 +1,8 @@
 """The rule behind tensor_kernel_library: runs the generator and provides CcInfo."""
 
-load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
-load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
+load("@rules_cc//cc:defs.bzl", "CcInfo")
+load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
+load(":cc.bzl", "cc_arguments", "cc_info", "link_externs")
 load(":generator.bzl", "TOOLCHAIN_TYPE")
 load(":targets.bzl", "PLATFORM_ATTRS", "resolve_targets")
 
@@ -9,6 +10,7 @@ KernelInfo = provider(
     "How to run the generator on a library's sources.",
     fields = {
         "databases": "list of File.",
+        "externs": "list of File: a shared library of `deps`, if there are any.",
         "files": "depset of File: what `flags` names, and what that refers to.",
         "flags": "list of (prefix, string or File): those of every command, without targets and databases.",
         "generator": "GeneratorInfo.",
@@ -44,7 +46,7 @@ def _label(ctx):
     repository = ctx.label.workspace_name
     return "{}//{}:{}".format(repository and "@" + repository, ctx.label.package, ctx.label.name)
 
-def _kernel_info(ctx):
+def _kernel_info(ctx, cc):
     attr = ctx.attr
     targets = resolve_targets(ctx)
     words = [("", src) for src in ctx.files.srcs]
@@ -58,6 +60,7 @@ def _kernel_info(ctx):
         words += flags("ptxas", [ctx.file._ptxas]) + flags("fatbinary", [ctx.file._fatbinary])
     return KernelInfo(
         databases = ctx.files.databases,
+        externs = [link_externs(ctx, cc)] if attr.deps else [],
         files = depset([value for _, value in words if type(value) == "File"] + ctx.files.additional_inputs),
         flags = words,
         generator = ctx.toolchains[TOOLCHAIN_TYPE].generator,
@@ -86,6 +89,8 @@ def _compile(ctx, kernel):
     for name in ["namespace", "c_prefix"]:
         if getattr(ctx.attr, name):
             extra += flags(name, [getattr(ctx.attr, name)])
+    if not kernel.targets.cpu:
+        extra += flags("architecture", [kernel.targets.architecture])
     if ctx.attr.require_records:
         extra.append(("", "--require_records"))
     ctx.actions.run(
@@ -114,38 +119,10 @@ def _show(ctx, kernel, stage, targets, extension):
         outputs.append(output)
     return outputs
 
-def _cc_info(ctx):
-    toolchain = find_cc_toolchain(ctx)
-    common = {
-        "actions": ctx.actions,
-        "cc_toolchain": toolchain,
-        "feature_configuration": cc_common.configure_features(
-            ctx = ctx,
-            cc_toolchain = toolchain,
-            requested_features = ctx.features,
-            unsupported_features = ctx.disabled_features,
-        ),
-        "name": ctx.label.name,
-    }
-    runtime = ctx.attr._runtime[CcInfo]
-    compilation_context, _ = cc_common.compile(
-        public_hdrs = [ctx.outputs.header],
-        compilation_contexts = [runtime.compilation_context],
-        **common
-    )
-
-    # The object is position-independent, so it serves both kinds of link.
-    objects = depset([ctx.outputs.object])
-    linking_context, _ = cc_common.create_linking_context_from_compilation_outputs(
-        compilation_outputs = cc_common.create_compilation_outputs(objects = objects, pic_objects = objects),
-        linking_contexts = [dep[CcInfo].linking_context for dep in ctx.attr.deps] + [runtime.linking_context],
-        **common
-    )
-    return CcInfo(compilation_context = compilation_context, linking_context = linking_context)
-
 def _library_impl(ctx):
     _check(ctx)
-    kernel = _kernel_info(ctx)
+    cc = cc_arguments(ctx)
+    kernel = _kernel_info(ctx, cc)
     cpu, cuda = kernel.targets.cpu, kernel.targets.cuda
     return [
         DefaultInfo(
@@ -160,7 +137,7 @@ def _library_impl(ctx):
             ptx = _show(ctx, kernel, "asm", cuda, "ptx"),
             schedule = _show(ctx, kernel, "schedule", cpu + cuda, "schedule"),
         ),
-        _cc_info(ctx),
+        cc_info(ctx, cc),
         kernel,
     ]
 
