@@ -45,7 +45,7 @@ cc_library(
 cc_library(
     name = "onnx",
     srcs = [
-        "env/lib/libonnx_proto.so",
+        "env/lib/libonnx.so",
         "env/lib/libz.so.1",
     ] + glob([
         "env/lib/libprotobuf.so.*",

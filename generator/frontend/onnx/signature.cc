@@ -1,0 +1,95 @@
+#include "generator/frontend/onnx/signature.h"
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/status/status.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "generator/frontend/onnx/node.h"
+#include "generator/ops/builder.h"
+#include "generator/ops/shapes.h"
+#include "ir/array.h"
+#include "ir/expr.h"
+#include "ir/graph.h"
+#include "ir/stage.h"
+
+namespace kiln {
+
+std::optional<Tensor> Signature::Add(const OnnxInput& input) {
+  Shape shape;
+  for (const auto& size : input.sizes) {
+    const auto* fixed = std::get_if<int64_t>(&size);
+    shape.push_back(fixed != nullptr
+                        ? Index(*fixed)
+                        : SizeNamed(std::get<std::string>(size), input.name));
+  }
+  if (absl::c_linear_search(shape, Expr())) return std::nullopt;
+  if (const absl::Status status = CheckShape(shape); !status.ok()) {
+    errors_.push_back(Invalid("input `", input.name, "` ", status.message()));
+    return std::nullopt;
+  }
+  const auto constant = options_.constant_inputs.find(input.name);
+  if (constant == options_.constant_inputs.end()) {
+    Tensor tensor = b_.AddInput(input.name, input.type, shape);
+    inputs_[tensor.name] = input.name;
+    return tensor;
+  }
+  Tensor tensor = AddConstant(b_, constant->second);
+  if (tensor.type != input.type || tensor.shape != shape) {
+    errors_.push_back(Invalid("input `", input.name, "` is ",
+                              TypeString({{}, input.type, shape}),
+                              ", but its constant is ", TypeString(tensor)));
+    return std::nullopt;
+  }
+  return tensor;
+}
+
+Expr Signature::SizeNamed(const std::string& name, const std::string& input) {
+  const auto [entry, is_new] = sizes_.try_emplace(name);
+  if (!is_new) return entry->second;
+  const auto param = options_.params.find(name);
+  if (param == options_.params.end()) {
+    errors_.push_back(Invalid("the size `", name, "` of input `", input,
+                              "` is unbound; set the param `", name,
+                              "` to a number, or to a bound such as <=256"));
+    return {};
+  }
+  if (options_.used_params != nullptr) options_.used_params->insert(name);
+  std::string_view text = param->second;
+  const bool varies = absl::ConsumePrefix(&text, "<=");
+  int64_t size = 0;
+  if (!absl::SimpleAtoi(text, &size) || size < 0 || size > kMaxElements) {
+    errors_.push_back(Invalid("the param `", name, "` is \"", param->second,
+                              "\", which is neither a size nor <=size"));
+    return {};
+  }
+  return entry->second = varies ? b_.AddSize(name, size) : Index(size);
+}
+
+std::set<std::string> Signature::InputsBehind(const std::string& tensor) const {
+  std::set<std::string> found;
+  std::set<std::string> seen;
+  std::vector<std::string> pending = {tensor};
+  while (!pending.empty()) {
+    const std::string name = pending.back();
+    pending.pop_back();
+    if (!seen.insert(name).second) continue;
+    if (const auto it = inputs_.find(name); it != inputs_.end()) {
+      found.insert(it->second);
+    } else if (const Node* node = b_.Definition(name)) {
+      for (const std::string& operand : node->operands()) {
+        pending.push_back(operand);
+      }
+    }
+  }
+  return found;
+}
+
+}  // namespace kiln
