@@ -1,0 +1,91 @@
+#include "generator/cli/cli.h"
+
+#include <algorithm>
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "generator/cli/commands.h"
+#include "generator/cli/flags.h"
+
+namespace kiln {
+namespace {
+
+struct Command {
+  std::string_view name;
+  std::string_view usage;
+  std::string_view help;
+  absl::Status (*run)(const Invocation&);
+};
+
+constexpr Command kCommands[] = {
+    {"compile", "SRC... --name=N --out=DIR",
+     "write N.o, N.h, N.json and N.fatbin", CompileCommand},
+    {"show", "SRC... --stage=S", "print a stage of the pipeline", ShowCommand},
+    {"check", "SRC...", "compare with the reference", CheckCommand},
+    {"bench", "SRC...", "time each function and task", BenchCommand},
+    {"db list", "FILE...", "print the records", DbListCommand},
+    {"db verify", "[SRC...] --database=F", "check the records",
+     DbVerifyCommand},
+    {"db merge", "--out=F A B...", "add the records of A and B to F",
+     DbMergeCommand},
+    {"db prune", "SRC... --database=F", "remove records that are of no use",
+     DbPruneCommand},
+    {"db add", "SRC... --schedules=S --database=F",
+     "store fixed schedules as records", DbAddCommand},
+};
+
+std::string Usage() {
+  std::string usage =
+      "kiln compiles .kiln specs and .onnx models to CPU and CUDA code.\n\n";
+  for (const Command& command : kCommands) {
+    absl::StrAppendFormat(&usage, "  kiln %-42s %s\n",
+                          absl::StrCat(command.name, " ", command.usage),
+                          command.help);
+  }
+  return usage;
+}
+
+absl::Status Run(const std::vector<std::string>& arguments, std::ostream& out,
+                 std::ostream& err) {
+  ABSL_ASSIGN_OR_RETURN(const Flags flags, ParseFlags(arguments));
+  const std::vector<std::string>& words = flags.words;
+  if (flags.help || words == std::vector<std::string>{"help"}) {
+    out << Usage() << "\n" << FlagHelp();
+    return absl::OkStatus();
+  }
+  for (const Command& command : kCommands) {
+    const std::vector<std::string> name = absl::StrSplit(command.name, ' ');
+    if (const auto [end, rest] = std::ranges::mismatch(name, words);
+        end == name.end()) {
+      return command.run({flags, {rest, words.end()}, out, err});
+    }
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "expected a command", words.empty() ? "" : ", found `" + words[0] + "`",
+      "\n", Usage(), "\n`kiln --help` lists the flags."));
+}
+
+}  // namespace
+
+int RunCli(const std::vector<std::string>& arguments, std::ostream& out,
+           std::ostream& err) {
+  absl::Status status = Run(arguments, out, err);
+  if (!out.flush())
+    status.Update(absl::DataLossError("cannot write the output"));
+  if (status.ok()) return 0;
+  const std::string_view message = status.message();
+  const bool located =
+      absl::StrContains(message.substr(0, message.find('\n')), "error: ");
+  err << (located ? "" : "kiln: error: ") << message << "\n";
+  return 1;
+}
+
+}  // namespace kiln

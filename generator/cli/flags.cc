@@ -1,0 +1,244 @@
+#include "generator/cli/flags.h"
+
+#include <getopt.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "targets/cpu/machine.h"
+
+namespace kiln {
+namespace {
+
+constexpr int kMostThreads = 4096;
+constexpr double kMostSeconds = 1e7;
+
+// Stores a value, or returns false.
+using Setter = std::function<bool(const std::string&)>;
+
+struct Flag {
+  const char* name;
+  std::string_view value;  // what one looks like; empty for a switch
+  std::string_view help;
+  Setter set;
+};
+
+Setter Into(std::string& text) {
+  return [&](const std::string& value) { return !(text = value).empty(); };
+}
+
+Setter Into(std::vector<std::string>& list) {
+  return [&](const std::string& value) {
+    return !list.emplace_back(value).empty();
+  };
+}
+
+Setter Into(bool& on) {
+  return [&](const std::string& value) { return absl::SimpleAtob(value, &on); };
+}
+
+bool ParseThreads(std::string_view text, int& threads) {
+  return absl::SimpleAtoi(text, &threads) && threads >= 1 &&
+         threads <= kMostThreads;
+}
+
+// "K=V", where K may hold `=` and V may start with `<=`.
+std::pair<std::string, std::string> SplitBinding(const std::string& text) {
+  const size_t at = text.rfind('=');
+  if (at != std::string::npos && at > 1 && text[at - 1] == '<') {
+    return {text.substr(0, at - (text[at - 2] == '=' ? 2 : 1)),
+            text.substr(at - 1)};
+  }
+  if (at == std::string::npos) return {};
+  return {text.substr(0, at), text.substr(at + 1)};
+}
+
+std::vector<Flag> SharedFlags(Flags& f) {
+  return {
+      {"target", "T", "compile for T; repeatable (default: host)",
+       Into(f.job.targets)},
+      {"database", "FILE", "tuning records; repeatable", Into(f.job.databases)},
+      {"schedules", "FILE", "fixed schedules and rules; repeatable",
+       Into(f.job.schedules)},
+      {"weights", "FILE", ".safetensors or .npy constants; repeatable",
+       Into(f.job.sources.weights)},
+      {"param", "K=V", "a param or symbolic size: K=256 or K=<=256; repeatable",
+       [&](const std::string& text) {
+         const auto [name, value] = SplitBinding(text);
+         f.job.sources.params[name] = value;
+         return !name.empty();
+       }},
+      {"require_records", "", "fail if a task has no record",
+       Into(f.require_records)},
+      {"task_filter", "default|allow_extern",
+       "whether externs' bodies are tasks",
+       [&](const std::string& text) {
+         f.job.allow_extern = text == "allow_extern";
+         return f.job.allow_extern || text == "default";
+       }},
+      {"max_threads", "1..4096", "the most threads a call uses (default: 32)",
+       [&](const std::string& text) {
+         return ParseThreads(text, f.job.max_threads);
+       }},
+      {"ptxas", "PATH", "NVIDIA's assembler (default: on PATH)",
+       Into(f.library.tools.ptxas)},
+      {"fatbinary", "PATH", "NVIDIA's packer (default: on PATH)",
+       Into(f.library.tools.fatbinary)},
+      {"help", "", "print this", Into(f.help)},
+  };
+}
+
+std::vector<Flag> OutputFlags(Flags& f) {
+  return {
+      {"name", "N", "compile: names the files and the namespace",
+       Into(f.library.names.name)},
+      {"out", "PATH", "compile: the folder; db merge: the file", Into(f.out)},
+      {"runtime", "", "compile: also write the runtime's sources",
+       Into(f.runtime)},
+      {"namespace", "A::B", "compile: the C++ namespace",
+       Into(f.library.names.cpp_namespace)},
+      {"c_prefix", "P", "compile: name C symbols P_<function>",
+       Into(f.library.names.c_prefix)},
+      {"label", "L", "compile: make C symbols unique to L",
+       Into(f.library.names.label)},
+      {"architecture", "x86_64|aarch64",
+       "compile: the host of a library with only GPU targets",
+       [&](const std::string& text) {
+         f.library.architecture = text == "aarch64"
+                                      ? cpu::Architecture::kAArch64
+                                      : cpu::Architecture::kX86;
+         return text == "aarch64" || text == "x86_64";
+       }},
+      {"stage", "S", "show: graph, tasks, schedule, loops, llvm or asm",
+       Into(f.stage)},
+  };
+}
+
+std::vector<Flag> RunFlags(Flags& f) {
+  return {
+      {"input", "FILE", "check, bench: inputs by name; repeatable",
+       Into(f.inputs)},
+      {"size", "K=N", "check, bench, tune: a run-time size; repeatable",
+       [&](const std::string& text) {
+         const auto [name, value] = SplitBinding(text);
+         return !name.empty() && absl::SimpleAtoi(value, &f.sizes[name]);
+       }},
+      {"load", "FILE.so", "check, bench: defines externs; repeatable",
+       Into(f.shared_libraries)},
+      {"function", "NAME", "check, bench: only this function",
+       Into(f.function)},
+      {"evaluate", "", "check: run the loop evaluator, not machine code",
+       Into(f.evaluate)},
+      {"threads", "1..4096", "check, bench, tune: threads to run on",
+       [&](const std::string& text) {
+         return ParseThreads(text, f.threads.emplace());
+       }},
+      {"seconds", "SECONDS", "bench: for each function; tune: in all",
+       [&](const std::string& text) {
+         return absl::SimpleAtod(text, &f.seconds.emplace()) &&
+                *f.seconds >= 0 && *f.seconds <= kMostSeconds;
+       }},
+      {"task", "RE2", "tune: only the tasks with matching names", Into(f.task)},
+      {"shard", "I/N", "tune: only share I of N, counting from 0",
+       [&](const std::string& text) {
+         const std::pair<std::string, std::string> parts =
+             absl::StrSplit(text, absl::MaxSplits('/', 1));
+         return absl::SimpleAtoi(parts.first, &f.shard) &&
+                absl::SimpleAtoi(parts.second, &f.shards) && f.shard >= 0 &&
+                f.shard < f.shards;
+       }},
+      {"runner", "COMMAND", "tune: starts the worker that measures",
+       Into(f.runner)},
+  };
+}
+
+std::vector<Flag> AllFlags(Flags& f) {
+  std::vector<Flag> flags;
+  for (const auto& group : {SharedFlags(f), OutputFlags(f), RunFlags(f)}) {
+    flags.insert(flags.end(), group.begin(), group.end());
+  }
+  return flags;
+}
+
+}  // namespace
+
+absl::StatusOr<Flags> ParseFlags(const std::vector<std::string>& arguments) {
+  Flags result;
+  const std::vector<Flag> flags = AllFlags(result);
+  std::vector<option> options;
+  options.reserve(flags.size() + 1);
+  for (const Flag& flag : flags) {
+    // Codes differ so that an ambiguous abbreviation is refused.
+    options.push_back(
+        {flag.name, flag.value.empty() ? optional_argument : required_argument,
+         nullptr, 256 + static_cast<int>(options.size())});
+  }
+  options.push_back({});
+
+  std::vector<std::string> words = arguments;
+  words.insert(words.begin(), "kiln");
+  std::vector<char*> argv;
+  argv.reserve(words.size());
+  for (std::string& word : words) argv.push_back(word.data());
+  const int argc = static_cast<int>(argv.size());
+
+  // "-" keeps operands in order, as code 1; ":" leaves the messages to us.
+  optind = 0;
+  for (int at = 1, code = 0;
+       (code = getopt_long(argc, argv.data(), "-:h", options.data(),
+                           nullptr)) != -1;
+       at = optind) {
+    if (code == 1) {
+      result.words.emplace_back(optarg);
+    } else if (code == 'h') {
+      result.help = true;
+    } else if (code == ':' || code == '?') {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "`", argv[at], code == ':' ? "` needs a value" : "` is not a flag",
+          "; see `kiln --help`"));
+    } else if (const Flag& flag = flags[code - 256];
+               !flag.set(optarg != nullptr ? optarg : "true")) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--", flag.name, " is `", optarg, "`; expected ",
+                       flag.value.empty() ? "true or false" : flag.value));
+    }
+  }
+  result.words.insert(result.words.end(), argv.begin() + optind, argv.end());
+  return result;
+}
+
+std::string FlagHelp() {
+  Flags unused;
+  std::string help;
+  for (const Flag& flag : AllFlags(unused)) {
+    absl::StrAppendFormat(
+        &help, "  --%-32s %s\n",
+        absl::StrCat(flag.name, flag.value.empty() ? "" : "=", flag.value),
+        flag.help);
+  }
+  return help;
+}
+
+std::string ShellQuote(std::string_view word) {
+  const bool plain = !word.empty() && std::ranges::all_of(word, [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("_-+=.,/:@", c);
+  });
+  if (plain) return std::string(word);
+  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
+}
+
+}  // namespace kiln

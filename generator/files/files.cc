@@ -1,0 +1,123 @@
+#include "generator/files/files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdio>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status Failure(const std::string& path, std::string_view verb,
+                     int error = errno) {
+  return absl::ErrnoToStatus(
+      error, absl::StrCat(path, ": error: cannot ", verb, " it"));
+}
+
+// Where `path` leads, so that writing through a link keeps the link. Its folder
+// exists afterwards.
+absl::StatusOr<fs::path> Resolve(const std::string& path) {
+  std::error_code error;
+  fs::path resolved = fs::absolute(path, error);
+  if (!error) resolved = fs::weakly_canonical(resolved, error);
+  if (!error) fs::create_directories(resolved.parent_path(), error);
+  if (error) return Failure(path, "write", error.value());
+  return resolved;
+}
+
+// Sets errno on failure.
+bool WriteDurably(const fs::path& path, std::string_view contents) {
+  std::FILE* file = std::fopen(path.c_str(), "wbe");
+  if (file == nullptr) return false;
+  const bool written = std::fwrite(contents.data(), 1, contents.size(), file) ==
+                           contents.size() &&
+                       std::fflush(file) == 0 && fdatasync(fileno(file)) == 0;
+  return std::fclose(file) == 0 && written;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return Failure(path, "read");
+  const absl::Cleanup closer = [&] { close(file); };
+  struct stat info = {};
+  if (fstat(file, &info) != 0) return Failure(path, "read");
+  std::string contents(info.st_size + 1, '\0');
+  size_t size = 0;
+  while (const ssize_t count =
+             read(file, &contents[size], contents.size() - size)) {
+    if (count < 0) return Failure(path, "read");
+    size += count;
+    // A pipe does not know its size.
+    if (size == contents.size()) contents.resize(2 * size);
+  }
+  contents.resize(size);
+  return contents;
+}
+
+absl::Status WriteFiles(
+    const std::vector<std::pair<std::string, std::string>>& files) {
+  std::vector<std::pair<fs::path, fs::path>> moves;
+  const absl::Cleanup remover = [&] {
+    for (const auto& [draft, target] : moves) unlink(draft.c_str());
+  };
+  for (const auto& [path, contents] : files) {
+    ABSL_ASSIGN_OR_RETURN(const fs::path target, Resolve(path));
+    std::error_code ignored;
+    const fs::file_status old = fs::status(target, ignored);
+    if (fs::exists(old) && !fs::is_regular_file(old)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(path, ": error: it is not a regular file"));
+    }
+    const fs::path draft = absl::StrCat(target.string(), ".", getpid(), ".tmp");
+    moves.emplace_back(draft, target);
+    if (!WriteDurably(draft, contents)) return Failure(path, "write");
+    if (fs::exists(old)) fs::permissions(draft, old.permissions(), ignored);
+  }
+  for (const auto& [draft, target] : moves) {
+    if (std::rename(draft.c_str(), target.c_str()) != 0) {
+      return Failure(target, "replace");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status UpdateFile(
+    const std::string& path,
+    absl::FunctionRef<absl::StatusOr<std::string>(const std::string&)> change) {
+  // The lock is on the folder: the file is replaced, and a lock file would be
+  // litter in a source tree.
+  ABSL_ASSIGN_OR_RETURN(const fs::path target, Resolve(path));
+  const int folder = open(target.parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+  if (folder < 0) return Failure(path, "lock");
+  const absl::Cleanup closer = [&] { close(folder); };
+  if (flock(folder, LOCK_EX) != 0) return Failure(path, "lock");
+
+  const absl::StatusOr<std::string> old = ReadFile(path);
+  if (!old.ok() && !absl::IsNotFound(old.status())) return old.status();
+  ABSL_ASSIGN_OR_RETURN(std::string contents, change(old.value_or("")));
+  if (old.ok() && *old == contents) return absl::OkStatus();
+  return WriteFiles({{path, std::move(contents)}});
+}
+
+}  // namespace kiln

@@ -1,0 +1,33 @@
+#ifndef KILN_GENERATOR_FILES_FILES_H_
+#define KILN_GENERATOR_FILES_FILES_H_
+
+// Errors here read "<path>: error: ...".
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace kiln {
+
+// A file that does not exist gives kNotFound.
+absl::StatusOr<std::string> ReadFile(const std::string& path);
+
+// Writes pairs of a path and its contents, making folders as needed. No file is
+// replaced until all are on disk, and none is ever seen half-written.
+absl::Status WriteFiles(
+    const std::vector<std::pair<std::string, std::string>>& files);
+
+// Replaces the file's contents, empty if it does not exist, by what `change`
+// makes of them. Processes that do so at once take turns, and a crash or a full
+// disk leaves the old contents.
+absl::Status UpdateFile(
+    const std::string& path,
+    absl::FunctionRef<absl::StatusOr<std::string>(const std::string&)> change);
+
+}  // namespace kiln
+
+#endif  // KILN_GENERATOR_FILES_FILES_H_

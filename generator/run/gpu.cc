@@ -1,0 +1,93 @@
+#include "generator/run/gpu.h"
+
+#include <dlfcn.h>
+
+#include <bit>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "runtime/kiln_abi.h"
+#include "runtime/kiln_cuda_driver.h"
+
+namespace kiln {
+namespace {
+
+using cuda_driver::DevicePointer;
+using cuda_driver::GetDriver;
+using cuda_driver::Result;
+
+// CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
+constexpr int kMajorAttribute = 75;
+constexpr int kMinorAttribute = 76;
+
+// Calls a driver function that the launcher has no use for.
+template <typename... Operands>
+Result CallDriver(const char* symbol, Operands... operands) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  const auto function =
+      reinterpret_cast<Result (*)(Operands...)>(dlsym(library, symbol));
+  return function ? function(operands...) : cuda_driver::kErrorNotFound;
+}
+
+absl::Status StatusOf(Result result) {
+  if (result == 0) return absl::OkStatus();
+  return absl::InternalError(
+      absl::StrCat(kiln_status_message(cuda_driver::StatusOf(result)),
+                   " (CUDA error ", result, ")"));
+}
+
+std::optional<Gpu> OpenGpu() {
+  const cuda_driver::Driver& driver = GetDriver();
+  int device = 0;
+  int major = 0;
+  int minor = 0;
+  char name[256] = {};
+  cuda_driver::Handle context = nullptr;
+  if (driver.status != KILN_OK || driver.get_device(&device, 0) ||
+      CallDriver("cuDeviceGetAttribute", &major, kMajorAttribute, device) ||
+      CallDriver("cuDeviceGetAttribute", &minor, kMinorAttribute, device) ||
+      CallDriver("cuDeviceGetName", name, int{sizeof name} - 1, device) ||
+      driver.retain_primary_context(&context, device) ||
+      driver.set_context(context)) {
+    return std::nullopt;
+  }
+  return Gpu{name, 10 * major + minor};
+}
+
+}  // namespace
+
+const std::optional<Gpu>& FindGpu() {
+  static const std::optional<Gpu> gpu = OpenGpu();
+  return gpu;
+}
+
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateOnGpu(size_t bytes) {
+  DevicePointer pointer = 0;
+  ABSL_RETURN_IF_ERROR(StatusOf(GetDriver().allocate(&pointer, bytes)));
+  return std::shared_ptr<std::byte>(
+      std::bit_cast<std::byte*>(pointer),
+      [pointer](std::byte*) { GetDriver().free(pointer); });
+}
+
+absl::Status CopyToGpu(std::span<const std::byte> from, std::byte* to) {
+  ABSL_RETURN_IF_ERROR(StatusOf(GetDriver().upload(
+      std::bit_cast<DevicePointer>(to), from.data(), from.size(), nullptr)));
+  return WaitForGpu();
+}
+
+absl::Status CopyFromGpu(const std::byte* from, std::span<std::byte> to) {
+  return StatusOf(CallDriver("cuMemcpyDtoH_v2", static_cast<void*>(to.data()),
+                             std::bit_cast<DevicePointer>(from), to.size()));
+}
+
+absl::Status WaitForGpu() {
+  return StatusOf(GetDriver().synchronize_stream(nullptr));
+}
+
+}  // namespace kiln

@@ -1,0 +1,34 @@
+#ifndef KILN_GENERATOR_RUN_GPU_H_
+#define KILN_GENERATOR_RUN_GPU_H_
+
+// The first GPU of this machine, through the driver that the runtime opens.
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace kiln {
+
+struct Gpu {
+  std::string name;
+  int capability = 0;  // 90 for sm_90
+};
+
+// nullopt without a driver or a device. The functions below need a GPU, and the
+// thread that first called this.
+const std::optional<Gpu>& FindGpu();
+
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateOnGpu(size_t bytes);
+absl::Status CopyToGpu(std::span<const std::byte> from, std::byte* to);
+absl::Status CopyFromGpu(const std::byte* from, std::span<std::byte> to);
+// Waits for the default stream.
+absl::Status WaitForGpu();
+
+}  // namespace kiln
+
+#endif  // KILN_GENERATOR_RUN_GPU_H_

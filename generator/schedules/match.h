@@ -1,0 +1,39 @@
+#ifndef KILN_GENERATOR_SCHEDULES_MATCH_H_
+#define KILN_GENERATOR_SCHEDULES_MATCH_H_
+
+// What the entries of schedule files mean for one task.
+
+#include <cstddef>
+#include <vector>
+
+#include "generator/schedules/parse_step.h"
+#include "generator/schedules/schedule_file.h"
+#include "ir/stage.h"
+#include "ir/step.h"
+#include "ir/task.h"
+
+namespace kiln {
+
+// Whether the entry's `when` holds, with run-time sizes at their bounds. A
+// comparison that names a loop the task lacks is false. `self` is the stage
+// that a rule is tried on.
+bool ConditionHolds(const ScheduleEntry& entry, const Task& task,
+                    const Stage* self = nullptr);
+
+// Steps with positional names, and the ways in which a tuner may vary them.
+struct ScheduleSpace {
+  Schedule steps;  // with every knob at its first choice
+  std::vector<Knob> knobs;
+
+  // Appends the steps of `rule` for the stage `self`. The names that they make
+  // are kept apart from those of earlier rules.
+  void AddRule(const ScheduleEntry& rule, const Task& task, const Stage& self);
+
+  // At most `count` settings of the knobs. Those with fewer and earlier changes
+  // from `steps` come first.
+  std::vector<Schedule> Enumerate(size_t count) const;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_GENERATOR_SCHEDULES_MATCH_H_
