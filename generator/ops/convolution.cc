@@ -67,7 +67,7 @@ absl::StatusOr<Tensor> Conv(Builder& b, const Tensor& x, const Tensor& w,
   ABSL_RETURN_IF_ERROR(CheckNumber(b, x));
   ABSL_RETURN_IF_ERROR(CheckSameType(b, x, w));
   ABSL_ASSIGN_OR_RETURN(
-      const Window window,
+      const SlidingWindow window,
       ConvolutionWindow(b, x, w, {{}, strides, pads, dilations, auto_pad},
                         groups));
   return AddBias(
@@ -77,12 +77,12 @@ absl::StatusOr<Tensor> Conv(Builder& b, const Tensor& x, const Tensor& w,
 
 // The window of the convolution that a transposed one undoes. Its `output` is
 // the size of the transposed convolution's result.
-absl::StatusOr<Window> TransposedWindow(const WindowOptions& options,
-                                        const Shape& input,
-                                        const Integers& output_padding,
-                                        const Integers& output_shape) {
+absl::StatusOr<SlidingWindow> TransposedWindow(const WindowOptions& options,
+                                               const Shape& input,
+                                               const Integers& output_padding,
+                                               const Integers& output_shape) {
   const int rank = static_cast<int>(input.size());
-  ABSL_ASSIGN_OR_RETURN(Window window, ParseWindow(options, rank));
+  ABSL_ASSIGN_OR_RETURN(SlidingWindow window, ParseWindow(options, rank));
   ABSL_ASSIGN_OR_RETURN(const Shape extra,
                         PerAxis("output_padding", output_padding, rank, 0));
   ABSL_ASSIGN_OR_RETURN(const Shape wanted,
@@ -105,10 +105,10 @@ absl::StatusOr<Window> TransposedWindow(const WindowOptions& options,
 // every stride-th tap of the kernel, so it is a plain convolution over q, and
 // no work goes to the zeros that the stride would put between the inputs.
 Tensor WideTransposedConvolution(Builder& b, const Tensor& x, const Tensor& w,
-                                 const Window& window, int64_t groups) {
+                                 const SlidingWindow& window, int64_t groups) {
   const int rank = x.rank() - 2;
   const Shape ones(rank, Index(1));
-  Window plain = {{}, ones, ones, {}, {}, {}};
+  SlidingWindow plain = {{}, ones, ones, {}, {}, {}};
   Indices first;
   for (int d = 0; d < rank; ++d) {
     const Expr stride = window.strides[d];
@@ -161,7 +161,7 @@ absl::StatusOr<Tensor> ConvTranspose(
   ABSL_ASSIGN_OR_RETURN(const Integers kernel,
                         KernelOf(b, x, w, groups, /*transposed=*/true));
   ABSL_ASSIGN_OR_RETURN(
-      const Window window,
+      const SlidingWindow window,
       TransposedWindow({kernel, strides, pads, dilations, auto_pad},
                        Part(x.shape, 2), output_padding, output_shape));
   ABSL_RETURN_IF_ERROR(CheckShape(Join({w.shape, window.strides})));
@@ -176,7 +176,7 @@ absl::StatusOr<Tensor> Col2Im(Builder& b, const Tensor& x, const Shape& image,
   ABSL_RETURN_IF_ERROR(CheckNumber(b, x));
   ABSL_RETURN_IF_ERROR(CheckRank(b, x, 3, 3));
   ABSL_RETURN_IF_ERROR(CheckShape(image));
-  ABSL_ASSIGN_OR_RETURN(const Window window,
+  ABSL_ASSIGN_OR_RETURN(const SlidingWindow window,
                         MakeWindow({block, strides, pads, dilations}, image));
   const Expr taps = Product(window.kernel);
   const Expr channels = FloorDiv(x.shape[1], taps);
@@ -204,16 +204,18 @@ absl::StatusOr<Tensor> Col2Im(Builder& b, const Tensor& x, const Shape& image,
 
 }  // namespace
 
-absl::StatusOr<Window> ConvolutionWindow(const Builder& b, const Tensor& x,
-                                         const Tensor& w, WindowOptions options,
-                                         int64_t groups) {
+absl::StatusOr<SlidingWindow> ConvolutionWindow(const Builder& b,
+                                                const Tensor& x,
+                                                const Tensor& w,
+                                                WindowOptions options,
+                                                int64_t groups) {
   ABSL_ASSIGN_OR_RETURN(options.kernel,
                         KernelOf(b, x, w, groups, /*transposed=*/false));
   return MakeWindow(options, Part(x.shape, 2));
 }
 
 Tensor WideConvolution(Builder& b, const Tensor& x, const Tensor& w,
-                       const Window& window, int64_t groups, Expr fill) {
+                       const SlidingWindow& window, int64_t groups, Expr fill) {
   const Tensor padded = PadForWindow(b, x, window, fill);
   const Expr channels = w.shape[1];
   const Expr filters = FloorDiv(w.shape[0], groups);

@@ -13,14 +13,16 @@ namespace kiln {
 
 // Checks the shapes of a convolution's operands, and gives its window. The
 // kernel's size is taken from `w`.
-absl::StatusOr<Window> ConvolutionWindow(const Builder& b, const Tensor& x,
-                                         const Tensor& w, WindowOptions options,
-                                         int64_t groups);
+absl::StatusOr<SlidingWindow> ConvolutionWindow(const Builder& b,
+                                                const Tensor& x,
+                                                const Tensor& w,
+                                                WindowOptions options,
+                                                int64_t groups);
 
 // The convolution of `x`, padded with `fill`, with `w`, left in the Accumulator
 // type.
 Tensor WideConvolution(Builder& b, const Tensor& x, const Tensor& w,
-                       const Window& window, int64_t groups, Expr fill);
+                       const SlidingWindow& window, int64_t groups, Expr fill);
 
 }  // namespace kiln
 

@@ -17,7 +17,7 @@
 namespace kiln {
 
 absl::StatusOr<Value> BuildOp(Builder& builder, const OpDef& op,
-                              Arguments arguments) {
+                              OpArguments arguments) {
   const std::vector<Parameter>& parameters = op.parameters;
   std::vector<Value>& values = arguments.positional;
   if (op.variadic && values.size() > parameters.size()) {
@@ -57,7 +57,7 @@ absl::StatusOr<Value> BuildOp(Builder& builder, const OpDef& op,
 }
 
 absl::StatusOr<Value> CallOp(Builder& builder, const OpDef& op,
-                             Arguments arguments) {
+                             OpArguments arguments) {
   absl::StatusOr<Value> result = BuildOp(builder, op, std::move(arguments));
   ABSL_RETURN_IF_ERROR(result.status()).SetPrepend() << "`" << op.name << "` ";
   return result;

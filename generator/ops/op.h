@@ -40,20 +40,20 @@ struct OpDef {
   bool variadic = false;
 };
 
-struct Arguments {
+struct OpArguments {
   std::vector<Value> positional = {};
   std::vector<std::pair<std::string, Value>> keywords = {};
 };
 
 // CallOp, but an error's message lacks the op's name, as `build`'s does.
 absl::StatusOr<Value> BuildOp(Builder& builder, const OpDef& op,
-                              Arguments arguments);
+                              OpArguments arguments);
 
 // Matches `arguments` to the parameters and builds the op. `none` stands for a
 // default. Several results come as a list. An error's message names the op but
 // no place.
 absl::StatusOr<Value> CallOp(Builder& builder, const OpDef& op,
-                             Arguments arguments);
+                             OpArguments arguments);
 
 }  // namespace kiln
 

@@ -26,13 +26,13 @@
 namespace kiln {
 namespace {
 
-Shape PooledShape(const Tensor& x, const Window& window) {
+Shape PooledShape(const Tensor& x, const SlidingWindow& window) {
   return Join({Part(x.shape, 0, 2), window.output});
 }
 
 // Folds each window of `x`, whose padding changes nothing.
 Tensor Pool(Builder& b, std::string_view op, const Tensor& x,
-            const Window& window, Op combine) {
+            const SlidingWindow& window, Op combine) {
   const Tensor padded = PadForWindow(
       b, x, window,
       combine == Op::kMax ? Lowest(x.type) : IntConstant(x.type, 0));
@@ -44,12 +44,13 @@ Tensor Pool(Builder& b, std::string_view op, const Tensor& x,
 }
 
 absl::StatusOr<Tensor> MaxPool(Builder& b, const Tensor& x,
-                               const Window& window) {
+                               const SlidingWindow& window) {
   return CastTo(b, Pool(b, "max_pool", x, window, Op::kMax), x.type);
 }
 
 absl::StatusOr<Tensor> MaxPoolIndices(Builder& b, const Tensor& x,
-                                      const Window& window, bool column_major) {
+                                      const SlidingWindow& window,
+                                      bool column_major) {
   const Stage stage = {.axes = Axes(PooledShape(x, window)),
                        .domain = Domain(window.kernel)};
   const Indices outer = Part(stage.axes, 0, 2);
@@ -76,7 +77,7 @@ absl::StatusOr<Tensor> MaxPoolIndices(Builder& b, const Tensor& x,
 }
 
 // How many positions of window `o` count along one axis.
-Expr Covered(const Window& window, int axis, Expr input, Expr o,
+Expr Covered(const SlidingWindow& window, int axis, Expr input, Expr o,
              bool count_padding) {
   const Expr start = o * window.strides[axis] - window.before[axis];
   const Expr low = count_padding ? 0 - window.before[axis] : Index(0);
@@ -87,7 +88,8 @@ Expr Covered(const Window& window, int axis, Expr input, Expr o,
 }
 
 absl::StatusOr<Tensor> AveragePool(Builder& b, const Tensor& x,
-                                   const Window& window, bool count_padding) {
+                                   const SlidingWindow& window,
+                                   bool count_padding) {
   ABSL_RETURN_IF_ERROR(CheckFloat(b, x));
   const Tensor sum = Pool(b, "sum", x, window, Op::kAdd);
   const auto inverse_count = [&](const Indices& o) {
@@ -107,8 +109,8 @@ absl::StatusOr<Tensor> AveragePool(Builder& b, const Tensor& x,
   });
 }
 
-absl::StatusOr<Tensor> LpPool(Builder& b, const Tensor& x, const Window& window,
-                              double p) {
+absl::StatusOr<Tensor> LpPool(Builder& b, const Tensor& x,
+                              const SlidingWindow& window, double p) {
   ABSL_RETURN_IF_ERROR(CheckFloat(b, x));
   const Tensor powers = b.Map("power", x.shape, [&](const Indices& i) {
     const Expr size = Unary(Op::kAbs, Widen(x.At(i)));
@@ -123,7 +125,7 @@ absl::StatusOr<Tensor> LpPool(Builder& b, const Tensor& x, const Window& window,
 // Puts the window's parameters before any that `pool` has of its own.
 template <typename... Extra>
 auto Windowed(absl::StatusOr<Tensor> (*pool)(Builder&, const Tensor&,
-                                             const Window&, Extra...)) {
+                                             const SlidingWindow&, Extra...)) {
   return [pool](Builder& b, const Tensor& x, const Integers& kernel,
                 const Integers& strides, const Integers& pads,
                 const Integers& dilations, const std::string& auto_pad,
@@ -131,7 +133,7 @@ auto Windowed(absl::StatusOr<Tensor> (*pool)(Builder&, const Tensor&,
     ABSL_RETURN_IF_ERROR(CheckNumber(b, x));
     ABSL_RETURN_IF_ERROR(CheckRank(b, x, 3));
     ABSL_ASSIGN_OR_RETURN(
-        const Window window,
+        const SlidingWindow window,
         MakeWindow({kernel, strides, pads, dilations, auto_pad, ceil_mode},
                    Part(x.shape, 2)));
     return pool(b, x, window, extra...);
@@ -160,7 +162,7 @@ absl::StatusOr<Tensor> MaxUnpool(Builder& b, const Tensor& x,
   ABSL_RETURN_IF_ERROR(CheckRank(b, x, 3));
   ABSL_RETURN_IF_ERROR(CheckIndices(b, indices));
   ABSL_RETURN_IF_ERROR(CheckShapeIs(b, indices, x.shape, "indices"));
-  ABSL_ASSIGN_OR_RETURN(const Window window,
+  ABSL_ASSIGN_OR_RETURN(const SlidingWindow window,
                         ParseWindow({kernel, strides, pads}, x.rank() - 2));
   Shape shape = x.shape;
   for (int d = 0; d + 2 < x.rank(); ++d) {

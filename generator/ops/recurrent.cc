@@ -126,7 +126,7 @@ absl::StatusOr<std::vector<Activation>> Activations(Builder& b,
   for (const std::string& name : names) {
     const OpDef* op = FindActivation(name);
     if (op == nullptr) return Unsupported("has no activation \"", name, "\"");
-    Arguments arguments = {{Local("x", Accumulator(layer.x.type))}};
+    OpArguments arguments = {{Local("x", Accumulator(layer.x.type))}};
     for (const Parameter& parameter : op->parameters) {
       if (parameter.name == "alpha" && alphas < layer.alphas.size()) {
         arguments.keywords.emplace_back("alpha",

@@ -21,11 +21,11 @@ constexpr int64_t kMaxWindowSize = 1 << 24;
 
 }  // namespace
 
-Expr Window::Reach(int axis) const {
+Expr SlidingWindow::Reach(int axis) const {
   return (kernel[axis] - 1) * dilations[axis] + 1;
 }
 
-Indices Window::Padded(const Indices& o, const Indices& k) const {
+Indices SlidingWindow::Padded(const Indices& o, const Indices& k) const {
   Indices at;
   for (size_t d = 0; d < kernel.size(); ++d) {
     at.push_back(o[d] * strides[d] + k[d] * dilations[d]);
@@ -33,7 +33,7 @@ Indices Window::Padded(const Indices& o, const Indices& k) const {
   return at;
 }
 
-Indices Window::Unpadded(const Indices& o, const Indices& k) const {
+Indices SlidingWindow::Unpadded(const Indices& o, const Indices& k) const {
   Indices at = Padded(o, k);
   for (size_t d = 0; d < at.size(); ++d) at[d] = at[d] - before[d];
   return at;
@@ -56,11 +56,12 @@ absl::StatusOr<Shape> PerAxis(std::string_view name, const Integers& list,
   return ToShape(list);
 }
 
-absl::StatusOr<Window> ParseWindow(const WindowOptions& options, int rank) {
+absl::StatusOr<SlidingWindow> ParseWindow(const WindowOptions& options,
+                                          int rank) {
   ABSL_RETURN_IF_ERROR(Choose("auto_pad", options.auto_pad,
                               {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})
                            .status());
-  Window window;
+  SlidingWindow window;
   ABSL_ASSIGN_OR_RETURN(window.kernel,
                         PerAxis("kernel_shape", options.kernel, rank, 1));
   ABSL_RETURN_IF_ERROR(CheckShape(window.kernel));
@@ -81,16 +82,16 @@ absl::StatusOr<Window> ParseWindow(const WindowOptions& options, int rank) {
 }
 
 void SplitPadding(Expr total, std::string_view auto_pad, int axis,
-                  Window& window) {
+                  SlidingWindow& window) {
   const Expr half = FloorDiv(total, 2);
   window.before[axis] = auto_pad == "SAME_UPPER" ? half : total - half;
   window.after[axis] = total - window.before[axis];
 }
 
-absl::StatusOr<Window> MakeWindow(const WindowOptions& options,
-                                  const Shape& input) {
+absl::StatusOr<SlidingWindow> MakeWindow(const WindowOptions& options,
+                                         const Shape& input) {
   const int rank = static_cast<int>(input.size());
-  ABSL_ASSIGN_OR_RETURN(Window window, ParseWindow(options, rank));
+  ABSL_ASSIGN_OR_RETURN(SlidingWindow window, ParseWindow(options, rank));
   for (int d = 0; d < rank; ++d) {
     const Expr stride = window.strides[d];
     if (options.auto_pad.starts_with("SAME")) {
@@ -119,7 +120,7 @@ absl::StatusOr<Window> MakeWindow(const WindowOptions& options,
   return window;
 }
 
-Tensor PadForWindow(Builder& b, const Tensor& x, const Window& window,
+Tensor PadForWindow(Builder& b, const Tensor& x, const SlidingWindow& window,
                     Expr fill) {
   Shape shape = x.shape;
   bool needed = false;

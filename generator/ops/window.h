@@ -28,7 +28,7 @@ struct WindowOptions {
 };
 
 // Each list has an element for each spatial axis.
-struct Window {
+struct SlidingWindow {
   Shape kernel;
   Shape strides;
   Shape dilations;
@@ -51,20 +51,21 @@ absl::StatusOr<Shape> PerAxis(std::string_view name, const Integers& list,
 
 // Checks `options` and fills in the window but for its output, with no regard
 // to `auto_pad` or `ceil_mode`.
-absl::StatusOr<Window> ParseWindow(const WindowOptions& options, int rank);
+absl::StatusOr<SlidingWindow> ParseWindow(const WindowOptions& options,
+                                          int rank);
 
 // Splits `total` padding between the sides of an axis. The odd one goes after
 // for SAME_UPPER, and otherwise before.
 void SplitPadding(Expr total, std::string_view auto_pad, int axis,
-                  Window& window);
+                  SlidingWindow& window);
 
 // The window over spatial axes of the sizes `input`.
-absl::StatusOr<Window> MakeWindow(const WindowOptions& options,
-                                  const Shape& input);
+absl::StatusOr<SlidingWindow> MakeWindow(const WindowOptions& options,
+                                         const Shape& input);
 
-// `x` with `fill` around it, for reading at Window::Padded; `x` itself if the
-// window never leaves it.
-Tensor PadForWindow(Builder& b, const Tensor& x, const Window& window,
+// `x` with `fill` around it, for reading at SlidingWindow::Padded; `x` itself
+// if the window never leaves it.
+Tensor PadForWindow(Builder& b, const Tensor& x, const SlidingWindow& window,
                     Expr fill);
 
 }  // namespace kiln

@@ -71,14 +71,14 @@ bool OnnxNode::Wants(size_t output) const {
 }
 
 absl::StatusOr<Value> OnnxNode::Call(std::string_view op,
-                                     Arguments arguments) const {
+                                     OpArguments arguments) const {
   const OpDef* definition = FindOp(op);
   CHECK(definition != nullptr) << "no op " << op;
   return BuildOp(b, *definition, std::move(arguments));
 }
 
 absl::StatusOr<Value> OnnxNode::Forward(std::string_view op,
-                                        Arguments arguments) const {
+                                        OpArguments arguments) const {
   absl::c_copy(attributes, std::back_inserter(arguments.keywords));
   return Call(op, std::move(arguments));
 }

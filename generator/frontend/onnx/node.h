@@ -53,9 +53,10 @@ struct OnnxNode {
   }
 
   // Builds the library's `op`.
-  absl::StatusOr<Value> Call(std::string_view op, Arguments arguments) const;
+  absl::StatusOr<Value> Call(std::string_view op, OpArguments arguments) const;
   // Likewise, adding each attribute that is left as a keyword argument.
-  absl::StatusOr<Value> Forward(std::string_view op, Arguments arguments) const;
+  absl::StatusOr<Value> Forward(std::string_view op,
+                                OpArguments arguments) const;
 };
 
 // Gives a tensor, or a list of them for a node with several outputs.
