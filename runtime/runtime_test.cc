@@ -1,3 +1,4 @@
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -69,6 +70,19 @@ int InChild(Main main) {
 
 TEST(Pool, IsSizedByTheEnvironment) {
   EXPECT_EQ(kiln_default_context()->threads, kThreads);
+}
+
+TEST(Pool, IsSizedByTheAffinityMaskWithoutAUsableSetting) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process.
+  const auto on_one_cpu = [] {
+    setenv("KILN_NUM_THREADS", "many", /*overwrite=*/1);
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+    std::exit(10 + kiln_default_context()->threads);
+  };
+  EXPECT_EXIT(on_one_cpu(), testing::ExitedWithCode(11), "");
 }
 
 TEST(Pool, RunsEachSlotOnce) {
