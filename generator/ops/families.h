@@ -22,6 +22,7 @@ std::vector<OpDef> ResamplingOps();
 std::vector<OpDef> NormalizationOps();
 std::vector<OpDef> RecurrentOps();
 std::vector<OpDef> SignalOps();
+std::vector<OpDef> QuantizationOps();
 
 }  // namespace kiln
 

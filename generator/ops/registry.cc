@@ -45,6 +45,7 @@ const std::vector<OpFamily>& OpFamilies() {
       {"Softmax, norms and attention", NormalizationOps()},
       {"Recurrent layers", RecurrentOps()},
       {"Signals", SignalOps()},
+      {"Quantization", QuantizationOps()},
   });
   return *kFamilies;
 }
