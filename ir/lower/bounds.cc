@@ -1,0 +1,430 @@
+#include "ir/lower/bounds.h"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "ir/index.h"
+#include "ir/visit.h"
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kMostRegisterBytes = 8192;
+constexpr int64_t kMostLanes = 256;
+constexpr int64_t kMostUnrolled = 4096;
+
+using Box = std::vector<Span>;
+
+// An upper bound that sees through minima, maxima and choices, where interval
+// arithmetic would lose that the two ends of a span move together.
+int64_t TightBound(Expr e, int depth = 6) {
+  const std::vector<Term> terms = ToLinear(e).terms;
+  if (depth == 0) return Bound(e);
+  const auto inner = [&](Expr x) { return TightBound(x, depth - 1); };
+  if (const std::vector<Expr> choices = Collect(e, Op::kSelect);
+      !choices.empty()) {
+    const Expr condition = choices.front().arg(0);
+    return std::max(inner(Substitute(e, {{condition, Bool(true)}})),
+                    inner(Substitute(e, {{condition, Bool(false)}})));
+  }
+  // A choice that the bound must allow for comes before one that it may pick.
+  for (const bool picks : {false, true}) {
+    for (const auto& [atom, factor] : terms) {
+      if ((!atom.Is(Op::kMin) && !atom.Is(Op::kMax)) ||
+          (atom.Is(Op::kMin) == (factor > 0)) != picks) {
+        continue;
+      }
+      const int64_t a = inner(e + (atom.arg(0) - atom) * factor);
+      const int64_t b = inner(e + (atom.arg(1) - atom) * factor);
+      return std::min(Bound(e), picks ? std::min(a, b) : std::max(a, b));
+    }
+  }
+  for (const auto& [high, factor] : terms) {
+    for (const auto& [low, other] : terms) {
+      if (factor <= 0 || other != -factor || !high.Is(Op::kFloorDiv) ||
+          !low.Is(Op::kFloorDiv) || high.arg(1) != low.arg(1) ||
+          high.arg(1).AsInt().value_or(0) <= 0) {
+        continue;
+      }
+      const int64_t gap =
+          CeilDiv(inner(high.arg(0) - low.arg(0)), high.arg(1).integer());
+      return std::min(Bound(e), inner(e + (low - high + gap) * factor));
+    }
+  }
+  return Bound(e);
+}
+
+int64_t Length(const Span& span) {
+  return std::max<int64_t>(TightBound(span.max - span.min + 1), 0);
+}
+
+Box WholeBox(const Stage& stage) {
+  Box box;
+  for (const Expr extent : stage.shape()) box.push_back({Index(0), extent - 1});
+  return box;
+}
+
+// Adds to `box` what `reader` needs of `producer` while the loops inside its
+// first `levels` run; and, for shared memory, over all threads.
+void AddDemand(const Nest& reader, const Stage& producer, size_t levels,
+               bool all_threads, std::optional<Box>& box) {
+  const std::vector<VarSpan> spans = reader.Spans([&](size_t level) {
+    return level >= levels ||
+           (all_threads && IsThread(reader.path[level].kind));
+  });
+  for (const Expr read : reader.planned->reads()) {
+    if (std::ranges::count(producer.results, read.name()) == 0) continue;
+    Box needed;
+    for (const Expr index : read.args()) needed.push_back(SpanOf(index, spans));
+    for (size_t i = 0; box && i < needed.size(); ++i) {
+      needed[i] = {Min(needed[i].min, (*box)[i].min),
+                   Max(needed[i].max, (*box)[i].max)};
+    }
+    box = std::move(needed);
+  }
+}
+
+class Inference {
+ public:
+  explicit Inference(const Plan& plan) : plan_(plan) {}
+
+  absl::StatusOr<Bounds> Run(const std::set<std::string>& constants) && {
+    for (const TaskInput& input : plan_.task->inputs) {
+      storage_[input.tensor.name] = Storage::Dense(input.tensor);
+    }
+    for (size_t i = plan_.stages.size(); i-- > 0;) {
+      const PlannedStage& stage = plan_.stages[i];
+      if (constants.contains(stage.name())) {
+        Store(stage, WindowOf(WholeBox(stage.stage)), Memory::kGlobal,
+              /*stagger=*/false);
+      } else {
+        ABSL_RETURN_IF_ERROR(stage.compute_at ? PlaceInLoop(stage)
+                                              : PlaceAtRoot(stage));
+        ABSL_RETURN_IF_ERROR(CheckTile(stages_.front().nest));
+      }
+    }
+    for (const BoundStage& stage : stages_) {
+      ABSL_RETURN_IF_ERROR(CheckSharedLoops(stage.nest));
+    }
+    for (const BoundStage& stage : stages_) {
+      ABSL_RETURN_IF_ERROR(CheckReadersInOwnLoops(stage.nest));
+    }
+    return Bounds{{stages_.begin(), stages_.end()}, std::move(storage_)};
+  }
+
+ private:
+  template <typename... Parts>
+  absl::Status Refuse(const Step& step, const Parts&... reason) const {
+    return plan_.Refuse(step, absl::StrCat(reason...));
+  }
+
+  std::vector<const Nest*> Readers(const PlannedStage& stage) const {
+    std::vector<const Nest*> readers;
+    for (const BoundStage& other : stages_) {
+      if (other.nest.planned > &stage && other.nest.planned->Reads(stage)) {
+        readers.push_back(&other.nest);
+      }
+    }
+    return readers;
+  }
+
+  Box Demand(const PlannedStage& stage, size_t levels, bool all_threads) const {
+    std::optional<Box> box;
+    for (const Nest* reader : Readers(stage)) {
+      AddDemand(*reader, stage.stage, levels, all_threads, box);
+    }
+    if (stage.stage.kind == StageKind::kScan) {
+      (*box)[stage.stage.along].min = Index(0);
+    }
+    const Box whole = WholeBox(stage.stage);
+    for (size_t i = 0; i < whole.size(); ++i) {
+      if (Length((*box)[i]) > Length(whole[i])) (*box)[i] = whole[i];
+    }
+    return *box;
+  }
+
+  static Window WindowOf(const Box& box) {
+    Window window;
+    for (const Span& span : box) {
+      window.first.push_back(span.min);
+      window.extent.push_back(Length(span));
+    }
+    return window;
+  }
+
+  static Region RegionOf(const PlannedStage& stage, const Box& box) {
+    Region region;
+    const std::vector<Expr> shape = stage.stage.shape();
+    for (size_t i = 0; i < box.size(); ++i) {
+      const Expr first = Max(box[i].min, 0);
+      region.first.push_back(first);
+      region.extent.push_back(
+          Min(Min(box[i].max, shape[i] - 1) - first + 1, Length(box[i])));
+    }
+    return region;
+  }
+
+  void Store(const PlannedStage& stage, const Window& window, Memory memory,
+             bool stagger) {
+    for (const std::string& name : stage.stage.results) {
+      const Tensor tensor = *plan_.FindTensor(name);
+      storage_[name] =
+          plan_.IsOutput(name)
+              ? Storage::Dense(tensor)
+              : Storage::Planned(tensor, stage, window, memory, stagger);
+    }
+  }
+
+  absl::Status PlaceAtRoot(const PlannedStage& stage) {
+    if (stage.store_at) {
+      return Refuse(stage.store_at.step, "`", stage.name(),
+                    "` is computed outside that loop");
+    }
+    const Box box = WholeBox(stage.stage);
+    Store(stage, WindowOf(box), Memory::kGlobal, !plan_.gpu);
+    stages_.push_front({BuildNest(plan_, stage, {}, RegionOf(stage, box)), 0});
+    return absl::OkStatus();
+  }
+
+  // The loops around the place that `reference` names, itself included.
+  absl::StatusOr<std::vector<Level>> PathTo(
+      const PlannedStage& stage, const LoopReference& reference) const {
+    const PlannedStage& owner = *plan_.Owner(reference.loop);
+    const std::string& name =
+        SharedLoop(plan_, owner, owner.PositionOf(reference.loop)).name;
+    std::vector<Level> path;
+    for (const Nest* reader : Readers(stage)) {
+      const auto it = std::ranges::find_if(
+          reader->path, [&](const Level& l) { return l.var.name() == name; });
+      if (it == reader->path.end()) {
+        return Refuse(reference.step, "`", reader->planned->name(), "` reads `",
+                      stage.name(), "` outside that loop");
+      }
+      path.assign(reader->path.begin(), it + 1);
+    }
+    if (path.empty()) {
+      return Refuse(reference.step, "nothing reads `", stage.name(), "`");
+    }
+    if (path.back().kind == LoopKind::kVectorized ||
+        !path.back().intrinsic.empty()) {
+      return Refuse(reference.step, "the turns of `", reference.loop,
+                    "` are the lanes of one instruction");
+    }
+    return path;
+  }
+
+  // If each turn of `loop` needs a box that moves forward along one axis, keeps
+  // the rows that it shares with the turn before, and narrows `box` to the
+  // rest.
+  static void Slide(const Level& loop, Box& box, Window& window) {
+    const Expr v = loop.var;
+    const auto moves = [&](const Span& s) {
+      return Uses(s.min, v) || Uses(s.max, v);
+    };
+    if (loop.kind != LoopKind::kSerial || !loop.lets.empty() ||
+        std::ranges::count_if(box, moves) != 1) {
+      return;
+    }
+    Span& span = *std::ranges::find_if(box, moves);
+    const auto at = [&](Expr e, Expr turn) {
+      return Substitute(e, {{v, turn}});
+    };
+    // The first turn is apart, since a sliding reader has its own start there.
+    const Expr later = Var("turn", v.arg(0)) + 1;
+    for (const Expr turn : {Index(0), later}) {
+      for (const Expr end : {span.min, span.max}) {
+        if (!ProveLe(at(end, turn), at(end, turn + 1))) return;
+      }
+    }
+    window.folded_axis = static_cast<int>(&span - box.data());
+    window.extent[window.folded_axis] = std::max<int64_t>(Length(span), 1);
+    const Expr first_turn = Le(v, 0);
+    const Expr next = Max(Substitute(span.min, {{first_turn, Bool(false)}}),
+                          at(span.max, v - 1) + 1);
+    span.min = Select(first_turn, at(span.min, Index(0)), next);
+  }
+
+  Memory DefaultMemory(const PlannedStage& stage,
+                       const std::vector<Level>& path,
+                       const Window& window) const {
+    if (plan_.gpu) {
+      return std::ranges::any_of(
+                 path, [](const Level& l) { return IsThread(l.kind); })
+                 ? Memory::kRegister
+                 : Memory::kShared;
+    }
+    int64_t bytes = ByteSize(stage.type(0));
+    for (const int64_t extent : window.extent) bytes *= extent;
+    return bytes <= 1024 ? Memory::kRegister : Memory::kScratch;
+  }
+
+  absl::Status PlaceInLoop(const PlannedStage& stage) {
+    ABSL_ASSIGN_OR_RETURN(std::vector<Level> path,
+                          PathTo(stage, stage.compute_at));
+    std::vector<Level> outside = path;
+    if (stage.store_at) {
+      ABSL_ASSIGN_OR_RETURN(outside, PathTo(stage, stage.store_at));
+      if (outside.size() > path.size()) {
+        return Refuse(stage.store_at.step, "`", stage.name(),
+                      "` is computed outside that loop");
+      }
+      for (size_t i = outside.size(); i < path.size(); ++i) {
+        if (path[i].kind == LoopKind::kSerial || path[i].IsTile()) continue;
+        return Refuse(stage.store_at.step, "the turns of `", path[i].var.name(),
+                      "` would write one buffer at once");
+      }
+    }
+    const bool shared = stage.memory == Memory::kShared;
+    Box box = Demand(stage, path.size(), shared);
+    Window window = WindowOf(Demand(stage, outside.size(), shared));
+    if (outside.size() < path.size() && stage.stage.kind != StageKind::kScan) {
+      Slide(path.back(), box, window);
+    }
+    const Memory memory =
+        stage.memory.value_or(DefaultMemory(stage, outside, window));
+    Store(stage, window, memory, memory == Memory::kScratch);
+    const int64_t bytes = storage_.at(stage.name()).buffer().bytes();
+    if (memory == Memory::kRegister && bytes > kMostRegisterBytes) {
+      return Refuse(stage.compute_at.step, "`", stage.name(), "` would need ",
+                    bytes, " bytes of registers; the limit is ",
+                    kMostRegisterBytes);
+    }
+    stages_.push_front(
+        {BuildNest(plan_, stage, std::move(path), RegionOf(stage, box)),
+         outside.size()});
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckTile(const Nest& nest) const {
+    int64_t copies = 1;
+    for (size_t i = 0; i < nest.path.size(); ++i) {
+      const Level& level = nest.path[i];
+      if (level.kind == LoopKind::kUnrolled) copies *= level.limit();
+      if (i < nest.own) continue;
+      const Step& step =
+          SharedLoop(plan_, *nest.planned, static_cast<int>(i - nest.own))
+              .marked_by;
+      if (copies > kMostUnrolled) {
+        return Refuse(step, "it would make ", copies,
+                      " copies of a statement; the limit is ", kMostUnrolled);
+      }
+      if (level.kind == LoopKind::kVectorized && level.limit() > kMostLanes) {
+        return Refuse(step, "it would have ", level.limit(),
+                      " lanes; the limit is ", kMostLanes,
+                      ", so split it first");
+      }
+      if (level.kind == LoopKind::kVectorized && i + 1 < nest.path.size() &&
+          nest.planned->compute_with && nest.path[i + 1].intrinsic.empty()) {
+        return Refuse(step, "`", nest.planned->name(), "` has loops inside it");
+      }
+      if (!level.intrinsic.empty() && level.limit() > 4) {
+        return Refuse(step, "`dot` sums at most 4 products, not ",
+                      level.limit());
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckSharedLoops(const Nest& nest) const {
+    const PlannedStage& stage = *nest.planned;
+    if (!stage.compute_with) return absl::OkStatus();
+    const Step& step = stage.compute_with.step;
+    const PlannedStage* leader = plan_.Owner(stage.compute_with.loop);
+    const Nest& other =
+        std::ranges::find(stages_, leader, [](const BoundStage& s) {
+          return s.nest.planned;
+        })->nest;
+    if (nest.own != other.own || CommonLevels(nest, other) < nest.own) {
+      return Refuse(step, "`", stage.name(), "` and `", leader->name(),
+                    "` are not computed at the same place");
+    }
+    for (int i = 0; i < stage.shared_loops; ++i) {
+      const Level& a = nest.path[nest.own + i];
+      const Level& b = other.path[nest.own + i];
+      const PlannedLoop& own = stage.loops[stage.order[i]];
+      if (a.var != b.var || a.extent != b.extent || a.lets != b.lets) {
+        return Refuse(step, "`", own.name, "` has ", ToString(a.extent),
+                      " turns and `", b.var.name(), "` has ",
+                      ToString(b.extent), "; they must be made alike");
+      }
+      const bool ordered = stage.stage.kind == StageKind::kScan &&
+                           stage.order[i] == stage.stage.along;
+      const bool at_once = a.kind != LoopKind::kSerial && !a.IsTile();
+      if ((a.domain && at_once) || !a.intrinsic.empty() ||
+          !b.intrinsic.empty() ||
+          (ordered && (at_once || a.kind == LoopKind::kVectorized))) {
+        return Refuse(step, "the turns of `", own.name, "` cannot run at once");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // A reader that runs inside loops of the producer's own may need only what
+  // the same turn of them has finished.
+  absl::Status CheckReadersInOwnLoops(const Nest& nest) const {
+    const PlannedStage& stage = *nest.planned;
+    for (const Nest* reader : Readers(stage)) {
+      const size_t levels = CommonLevels(nest, *reader);
+      if (levels <= nest.own) continue;
+      const std::vector<VarSpan> made =
+          nest.Spans([&](size_t level) { return level >= levels; });
+      std::optional<Box> needed;
+      AddDemand(*reader, stage.stage, levels, false, needed);
+      bool ready = true;
+      int64_t points = 1;
+      int64_t turns = 1;
+      for (size_t i = nest.own; i < nest.path.size(); ++i) {
+        if (i < levels) ready &= !nest.path[i].domain;
+        if (i >= levels && !nest.path[i].domain) turns *= nest.path[i].limit();
+      }
+      for (size_t i = 0; i < needed->size(); ++i) {
+        points *= Length(made[i].span);
+        ready &= ProveLe(made[i].span.min, (*needed)[i].min) &&
+                 ProveLe((*needed)[i].max, made[i].span.max);
+      }
+      // With fewer turns than points, the box has gaps.
+      if (ready && turns >= points) continue;
+      return Refuse(SharingStep(nest.path[levels - 1]), "`",
+                    reader->planned->name(), "` reads elements of `",
+                    stage.name(), "` that the same turn has not finished");
+    }
+    return absl::OkStatus();
+  }
+
+  const Step& SharingStep(const Level& level) const {
+    return std::ranges::find_if(
+               plan_.stages,
+               [&](const PlannedStage& stage) {
+                 for (int i = 0; i < stage.shared_loops; ++i) {
+                   if (SharedLoop(plan_, stage, i).name == level.var.name()) {
+                     return true;
+                   }
+                 }
+                 return false;
+               })
+        ->compute_with.step;
+  }
+
+  const Plan& plan_;
+  std::deque<BoundStage> stages_;
+  StorageMap storage_;
+};
+
+}  // namespace
+
+absl::StatusOr<Bounds> InferBounds(const Plan& plan,
+                                   const std::set<std::string>& constants) {
+  return Inference(plan).Run(constants);
+}
+
+size_t CommonLevels(const Nest& a, const Nest& b) {
+  const auto name = [](const Level& level) { return level.var.name(); };
+  return std::ranges::mismatch(a.path, b.path, {}, name, name).in1 -
+         a.path.begin();
+}
+
+}  // namespace kiln

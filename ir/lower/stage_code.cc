@@ -1,0 +1,327 @@
+#include "ir/lower/stage_code.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "ir/index.h"
+#include "ir/lower/sort.h"
+#include "ir/visit.h"
+
+namespace kiln {
+namespace {
+
+size_t FirstFold(const Nest& nest, size_t from) {
+  while (from < nest.path.size() && !nest.path[from].domain) ++from;
+  return from;
+}
+
+// The outermost domain loop inside which every loop over an axis is a tile's.
+size_t RegisterFold(const Nest& nest) {
+  size_t level = nest.path.size();
+  for (; level > nest.own; --level) {
+    const Level& loop = nest.path[level - 1];
+    if (!loop.domain && !loop.IsTile() && loop.limit() > 1) break;
+  }
+  return FirstFold(nest, level);
+}
+
+int PaddedLanes(const Level& level) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(level.limit())));
+}
+
+}  // namespace
+
+Stmt StoreAll(const std::vector<Access>& targets, std::vector<Expr> values) {
+  if (targets.size() == 1) return Store(targets[0], values[0]);
+  std::vector<Expr> locals;
+  std::vector<Stmt> stores;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    locals.push_back(Local(absl::StrCat(targets[i].buffer, ".value"),
+                           values[i].type(), values[i].lanes()));
+    stores.push_back(Store(targets[i], locals[i]));
+  }
+  Stmt result = Block(std::move(stores));
+  for (size_t i = targets.size(); i-- > 0;) {
+    result = Let(locals[i], values[i], std::move(result));
+  }
+  return result;
+}
+
+std::vector<Expr> LoadAll(const std::vector<Access>& sources) {
+  std::vector<Expr> loads;
+  loads.reserve(sources.size());
+  for (const Access& source : sources) loads.push_back(Load(source));
+  return loads;
+}
+
+bool FinishesInRegisters(const Nest& nest) {
+  return RegisterFold(nest) == FirstFold(nest, nest.own);
+}
+
+StageCode::StageCode(const Nest& nest, const StorageMap& storage,
+                     CodeNotes& notes)
+    : nest_(nest),
+      stage_(nest.planned->stage),
+      storage_(storage),
+      notes_(notes),
+      first_fold_(FirstFold(nest, nest.own)),
+      register_fold_(RegisterFold(nest)) {
+  for (size_t i = register_fold_; i < nest.path.size(); ++i) {
+    const Level& level = nest.path[i];
+    if (level.kind != LoopKind::kVectorized) continue;
+    lanes_ = PaddedLanes(level);
+    if (level.domain && lanes_ > 1) lane_fold_ = &level;
+  }
+}
+
+Expr StageCode::Value(Expr e) const {
+  return LowerValue(e, nest_.values, storage_);
+}
+
+std::vector<Expr> StageCode::Values(std::vector<Expr> exprs) const {
+  for (Expr& e : exprs) e = Value(e);
+  return exprs;
+}
+
+std::vector<Access> StageCode::Results(
+    const std::vector<Expr>& position) const {
+  std::vector<Access> accesses;
+  accesses.reserve(stage_.results.size());
+  for (const std::string& name : stage_.results) {
+    accesses.push_back(storage_.at(name).At(position));
+  }
+  return accesses;
+}
+
+// One vector for each point of the unrolled loops over the axes.
+std::vector<Access> StageCode::Accumulators(Expr lane) const {
+  Expr vector = Index(0);
+  for (size_t i = register_fold_; i < nest_.path.size(); ++i) {
+    const Level& level = nest_.path[i];
+    if (level.domain) continue;
+    if (level.kind == LoopKind::kVectorized) {
+      lane = level.var;
+    } else {
+      vector = vector * level.limit() + level.var;
+    }
+  }
+  std::vector<Access> accesses;
+  for (size_t i = 0; i < stage_.values.size(); ++i) {
+    accesses.push_back({.buffer = absl::StrCat(stage_.name(), ".acc", i),
+                        .type = stage_.values[i].type(),
+                        .index = vector * lanes_ + lane});
+  }
+  return accesses;
+}
+
+size_t StageCode::levels() const {
+  const bool tensorized =
+      nest_.path.size() > nest_.own && !nest_.path.back().intrinsic.empty();
+  return nest_.path.size() - (tensorized ? 1 : 0);
+}
+
+Stmt StageCode::Loop(size_t level, Stmt body) const {
+  Level loop = nest_.path[level];
+  if (loop.extent.node().reads_memory) {
+    loop.extent = LowerValue(loop.extent, {}, storage_);
+  }
+  return loop.Around(std::move(body));
+}
+
+Stmt StageCode::Inside(size_t level, bool domain, Stmt body) const {
+  const Expr guard = domain ? nest_.domain_guard : nest_.axes_guard;
+  body = If(LowerValue(guard, {}, storage_), std::move(body));
+  for (size_t i = nest_.path.size(); i-- > level;) {
+    if (nest_.path[i].domain == domain) body = Loop(i, std::move(body));
+  }
+  return body;
+}
+
+Stmt StageCode::Prefetches(size_t level) const {
+  const PlannedStage& planned = *nest_.planned;
+  std::vector<Stmt> hints;
+  for (const auto& [loop, tensor, distance] : planned.prefetches) {
+    const Memory memory = storage_.at(tensor).buffer().memory;
+    if (nest_.own + planned.PositionOf(loop) != level ||
+        memory != Memory::kGlobal || nest_.path[level].IsTile()) {
+      continue;
+    }
+    const Expr var = nest_.path[level].var;
+    Substitution ahead = {{var, var + distance}};
+    for (size_t i = level + 1; i < nest_.path.size(); ++i) {
+      ahead.emplace_back(nest_.path[i].var, Index(0));
+      for (const auto& let : nest_.path[i].lets) {
+        ahead.emplace_back(let.first, Index(0));
+      }
+    }
+    for (const Expr read : planned.reads()) {
+      if (read.name() != tensor) continue;
+      Access access =
+          storage_.at(tensor).At(Substitute(read.args(), nest_.values));
+      if (access.index.node().reads_memory) continue;
+      access.index = Substitute(access.index, ahead);
+      hints.push_back(Prefetch(std::move(access)));
+    }
+  }
+  return Block(std::move(hints));
+}
+
+Stmt StageCode::Update(const std::vector<Access>& totals) const {
+  const Expr guard = LowerValue(nest_.domain_guard, {}, storage_);
+  if (levels() == nest_.path.size()) {
+    return If(guard, StoreAll(totals, stage_.combiner(LoadAll(totals),
+                                                      Values(stage_.values))));
+  }
+  // A dot product takes zeros for the terms past an edge.
+  const Level& terms = nest_.path.back();
+  std::vector<Expr> factors;
+  for (const Expr factor : stage_.values[0].args()) {
+    std::vector<Expr> lanes;
+    for (int k = 0; k < std::max(PaddedLanes(terms), 2); ++k) {
+      const Expr zero = Like(factor.arg(0), 0);
+      const Expr inside = Substitute(guard, {{terms.var, Index(k)}});
+      const Expr term =
+          Rewrite(Substitute(Value(factor.arg(0)), {{terms.var, Index(k)}}),
+                  [&](Expr e) {
+                    if (!e.Is(Op::kLoad)) return e;
+                    Access access = AccessOf(e);
+                    access.mask = And(access.mask, inside);
+                    return Load(access);
+                  });
+      lanes.push_back(k < terms.limit() ? Select(inside, term, zero) : zero);
+    }
+    factors.push_back(Concat(std::move(lanes)));
+  }
+  return Store(totals[0], Dot(Load(totals[0]), factors[0], factors[1], false));
+}
+
+Stmt StageCode::Finish(const std::vector<Expr>& totals) const {
+  const std::vector<Access> results = Results(nest_.AxisValues());
+  if (nest_.planned->finish.empty()) return StoreAll(results, totals);
+  Substitution folded;
+  for (int i = 0; i < std::ssize(totals); ++i) {
+    folded.emplace_back(Left(i, totals[i].type()), totals[i]);
+  }
+  return StoreAll(results, Substitute(Values(nest_.planned->finish), folded));
+}
+
+Stmt StageCode::Innermost() const {
+  std::vector<Expr> position = nest_.AxisValues();
+  const std::vector<Access> results = Results(position);
+  Stmt code;
+  if (stage_.kind == StageKind::kMap) {
+    code = StoreAll(results, Values(stage_.values));
+  } else if (stage_.kind == StageKind::kScan) {
+    const Expr has_earlier = Le(1, position[stage_.along]);
+    position[stage_.along] = position[stage_.along] - 1;
+    std::vector<Expr> earlier;
+    for (Access access : Results(position)) {
+      access.mask = has_earlier;
+      earlier.push_back(Select(has_earlier, Load(access),
+                               stage_.combiner.identity[earlier.size()]));
+    }
+    code = StoreAll(results, stage_.combiner(earlier, Values(stage_.values)));
+  } else if (stage_.domain.empty()) {
+    code = Finish(
+        stage_.combiner(stage_.combiner.identity, Values(stage_.values)));
+  } else if (register_fold_ < nest_.path.size()) {
+    code = Update(Accumulators(lane_fold_ ? lane_fold_->var : Index(0)));
+  } else {
+    code = Update(results);
+  }
+  return If(nest_.axes_guard, std::move(code));
+}
+
+Stmt StageCode::StartAccumulators() const {
+  std::vector<Access> accumulators = Accumulators(Index(0));
+  if (lane_fold_ != nullptr) {
+    for (Access& access : accumulators) access.lanes = access.active = lanes_;
+  }
+  const bool resumes = register_fold_ != first_fold_ && lane_fold_ == nullptr;
+  return Inside(
+      register_fold_, /*domain=*/false,
+      StoreAll(accumulators, resumes ? LoadAll(Results(nest_.AxisValues()))
+                                     : stage_.combiner.identity));
+}
+
+Stmt StageCode::EndAccumulators() const {
+  std::vector<Access> accumulators = Accumulators(Index(0));
+  if (lane_fold_ != nullptr) {
+    for (Access& access : accumulators) access.lanes = access.active = lanes_;
+  }
+  std::vector<Expr> totals = LoadAll(accumulators);
+  for (int half = totals[0].lanes() / 2; half >= 1; half /= 2) {
+    std::vector<Expr> low;
+    std::vector<Expr> high;
+    for (const Expr total : totals) {
+      low.push_back(Slice(total, 0, half));
+      high.push_back(Slice(total, half, half));
+    }
+    totals = stage_.combiner(low, high);
+  }
+  if (register_fold_ != first_fold_ && lane_fold_ != nullptr) {
+    totals = stage_.combiner(LoadAll(Results(nest_.AxisValues())), totals);
+  }
+  return Inside(register_fold_, /*domain=*/false, Finish(totals));
+}
+
+Stmt StageCode::Surround(size_t level, Stmt loop) const {
+  if (stage_.kind != StageKind::kReduce || level == nest_.path.size()) {
+    return loop;
+  }
+  if (level == register_fold_) {
+    loop = Block({StartAccumulators(), std::move(loop), EndAccumulators()});
+    for (const Access& access : Accumulators(Index(0))) {
+      notes_.accumulators[access.buffer] = lane_fold_ != nullptr;
+      loop = Allocate(
+          {access.buffer, access.type, RoundUp(Bound(access.index) + 1, lanes_),
+           Memory::kRegister},
+          std::move(loop));
+    }
+  } else if (level == first_fold_) {
+    loop = Block({Inside(level, /*domain=*/false,
+                         StoreAll(Results(nest_.AxisValues()),
+                                  stage_.combiner.identity)),
+                  std::move(loop)});
+  }
+  return loop;
+}
+
+bool StageCode::IsWhole() const {
+  return stage_.kind == StageKind::kScatter || stage_.kind == StageKind::kSort;
+}
+
+Stmt StageCode::Whole() const {
+  const std::vector<Access> results = Results(nest_.AxisValues());
+  if (stage_.kind == StageKind::kScatter) {
+    const std::vector<Access> targets = Results(Values(stage_.positions));
+    return Block(
+        {Inside(0, /*domain=*/false, StoreAll(results, Values(stage_.base))),
+         Inside(0, /*domain=*/true,
+                StoreAll(targets, stage_.combiner(LoadAll(targets),
+                                                  Values(stage_.values))))});
+  }
+  const auto along = std::ranges::find(nest_.planned->order, stage_.along) -
+                     nest_.planned->order.begin();
+  SortLine line = {.position = nest_.path[along].var,
+                   .length = stage_.axes[stage_.along].arg(0),
+                   .values = Values(stage_.values),
+                   .results = results,
+                   .spare = results,
+                   .before = LowerValue(stage_.before, {}, storage_)};
+  for (Access& access : line.spare) {
+    Buffer spare = storage_.at(access.buffer).buffer();
+    access.buffer = spare.name += ".spare";
+    notes_.temporaries.push_back(std::move(spare));
+  }
+  Stmt code = If(nest_.axes_guard, MergeSort(line));
+  for (size_t i = nest_.path.size(); i-- > 0;) {
+    if (std::cmp_not_equal(i, along)) code = Loop(i, std::move(code));
+  }
+  return code;
+}
+
+}  // namespace kiln

@@ -1,0 +1,264 @@
+#include "ir/lower/vectorize.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "ir/index.h"
+#include "ir/visit.h"
+
+namespace kiln {
+namespace {
+
+bool IsEven(Expr index) { return Mod(index, 2) == Index(0); }
+
+class Vectorizer {
+ public:
+  Vectorizer(const StmtNode& loop, const VectorFacts& facts)
+      : facts_(facts),
+        var_(loop.var),
+        extent_(loop.value),
+        lanes_(static_cast<int>(
+            std::bit_ceil(static_cast<uint64_t>(Bound(loop.var) + 1)))),
+        active_(static_cast<int>(std::min(Bound(extent_), Bound(var_) + 1))) {}
+
+  // `guard`, in terms of the loop's variable, says which turns run `stmt`.
+  Stmt Convert(const Stmt& stmt, Expr guard) {
+    const StmtNode& s = *stmt;
+    switch (s.kind) {
+      case StmtKind::kIf:
+        if (!Varies(s.value) && !s.value.node().reads_memory) break;
+        return Block({Convert(s.body[0], And(guard, s.value)),
+                      Convert(s.body[1], And(guard, Not(s.value)))});
+      case StmtKind::kLet: {
+        const Expr value = Broadcast(Value(s.value, guard), lanes_);
+        const Expr local = Local(s.var.name(), s.var.type(), lanes_);
+        locals_[s.var] = local;
+        return Let(local, value, Convert(s.body[0], guard));
+      }
+      case StmtKind::kStore:
+        return ConvertStore(s.access, Value(s.value, guard), guard);
+      default:
+        break;
+    }
+    return MapBody(stmt, [&](const Stmt& b) { return Convert(b, guard); });
+  }
+
+ private:
+  bool Varies(Expr e) const { return Uses(e, var_); }
+  Expr AtLane(Expr e, int lane) const {
+    return Substitute(e, {{var_, Index(lane)}});
+  }
+  // Whether a turn exists, beyond what `active_` says.
+  Expr InLoop() const {
+    return extent_.AsInt() ? Bool(true) : Lt(var_, extent_);
+  }
+
+  // A vector of one scalar for each active lane, then zeros.
+  template <typename Make>
+  Expr Gather(Make make) const {
+    std::vector<Expr> values;
+    std::vector<int64_t> lanes(lanes_, -1);
+    for (int lane = 0; lane < active_; ++lane) {
+      values.push_back(make(lane));
+      lanes[lane] = lane;
+    }
+    return Shuffle(std::move(values), std::move(lanes));
+  }
+
+  // `e`, a scalar, made harmless where `runs` is false.
+  static Expr Guarded(Expr e, Expr runs) {
+    if (runs == Bool(true)) return e;
+    return Rewrite(e, [&](Expr node) {
+      if (node.Is(Op::kCheckedIndex)) {
+        return CheckedIndex(Select(runs, node.arg(0), Like(node.arg(0), 0)),
+                            node.arg(1));
+      }
+      if (!node.Is(Op::kLoad)) return node;
+      Access access = AccessOf(node);
+      access.mask = And(runs, access.mask);
+      return Load(access);
+    });
+  }
+
+  Expr EachLane(Expr e, Expr guard) const {
+    const Expr guarded = Guarded(e, And(InLoop(), guard));
+    return Gather([&](int lane) { return AtLane(guarded, lane); });
+  }
+
+  // `access` for all turns, unless its addresses are not evenly spaced.
+  std::optional<Access> Widen(Access access, Expr guard) {
+    const std::optional<Expr> stride = StrideOf(access.index, var_);
+    if (!stride || (access.index.node().reads_memory && Varies(guard))) {
+      return std::nullopt;
+    }
+    access.index = Guarded(AtLane(access.index, 0), AnyTurn(guard));
+    access.stride = *stride;
+    access.lanes = access.active = lanes_;
+    if (facts_.accumulators.contains(access.buffer)) return access;
+    access.active = active_;
+    access.mask = Mask(And(And(InLoop(), guard), access.mask));
+    return access;
+  }
+
+  // For a guard that does not vary: whether the first turn runs.
+  Expr AnyTurn(Expr guard) const {
+    return Varies(guard) ? Bool(true) : And(Lt(0, extent_), guard);
+  }
+
+  Expr Mask(Expr condition) {
+    if (!condition.Is(Op::kAnd) || !condition.node().reads_memory) {
+      return Value(condition, Bool(true));
+    }
+    // The later parts may read only where the earlier ones hold.
+    return And(Mask(condition.arg(0)),
+               Value(condition.arg(1), condition.arg(0)));
+  }
+
+  Expr ConvertLoad(Expr load, Expr guard) {
+    Access access = AccessOf(load);
+    if (!Varies(access.index) && !Varies(access.mask) && !Varies(guard)) {
+      return Guarded(load, AnyTurn(guard));
+    }
+    const std::optional<Access> wide = Widen(access, guard);
+    return wide ? Load(*wide) : EachLane(load, guard);
+  }
+
+  // The n scalars of `terms` for each turn, side by side.
+  Expr Interleave(Expr terms, Expr guard) {
+    const int n = terms.lanes();
+    std::vector<Expr> parts;
+    parts.reserve(n);
+    for (const Expr term : terms.args()) parts.push_back(Value(term, guard));
+    // Terms that are all one expression were folded into a broadcast.
+    parts.resize(n, parts.front());
+    std::vector<int64_t> lanes;
+    if (const std::optional<Access> run = Adjacent(parts)) {
+      if (run->lanes == n * lanes_) return Load(*run);
+      for (int i = 0; i < n * lanes_; ++i) lanes.push_back(i % n);
+      return Shuffle({Load(*run)}, std::move(lanes));
+    }
+    for (Expr& part : parts) part = Broadcast(part, lanes_);
+    for (int i = 0; i < n * lanes_; ++i)
+      lanes.push_back(i % n * lanes_ + i / n);
+    return Shuffle(std::move(parts), std::move(lanes));
+  }
+
+  // One contiguous access for loads of neighbouring elements.
+  static std::optional<Access> Adjacent(const std::vector<Expr>& loads) {
+    if (!loads[0].Is(Op::kLoad)) return std::nullopt;
+    const int n = static_cast<int>(loads.size());
+    Access run = AccessOf(loads[0]);
+    for (int k = 0; k < n; ++k) {
+      Access next = run;
+      next.index = run.index + k;
+      if (Load(next) != loads[k]) return std::nullopt;
+    }
+    if (run.mask.lanes() > 1 || (run.lanes > 1 && run.stride != Index(n))) {
+      return std::nullopt;
+    }
+    run.stride = Index(1);
+    run.lanes *= n;
+    run.active *= n;
+    return run;
+  }
+
+  bool HasSafePairs(Expr a, Expr b) const {
+    if (a.type() != DType::kU8) return false;
+    if (b.Is(Op::kShuffle) && b.args().size() == 1) b = b.arg(0);
+    return b.Is(Op::kLoad) && facts_.safe_pairs.contains(b.name()) &&
+           IsEven(b.arg(0));
+  }
+
+  Expr Value(Expr e, Expr guard) {
+    if (!Varies(e) && !e.node().reads_memory) return e;
+    if (const auto it = locals_.find(e); it != locals_.end()) return it->second;
+    if (const auto it = done_.find({e, guard}); it != done_.end()) {
+      return it->second;
+    }
+    const Expr result = Compute(e, guard);
+    return done_[{e, guard}] = result;
+  }
+
+  Expr Compute(Expr e, Expr guard) {
+    if (e.Is(Op::kLoad)) return ConvertLoad(e, guard);
+    if (e.Is(Op::kDot)) {
+      const Expr a = Interleave(e.arg(1), guard);
+      const Expr b = Interleave(e.arg(2), guard);
+      return Dot(Value(e.arg(0), guard), a, b,
+                 HasSafePairs(a, b) || HasSafePairs(b, a));
+    }
+    if (e.type() == DType::kIndex) {
+      const std::optional<Expr> stride = StrideOf(e, var_);
+      if (!stride || (e.node().reads_memory && Varies(guard))) {
+        return EachLane(e, guard);
+      }
+      const Expr first = Guarded(AtLane(e, 0), AnyTurn(guard));
+      return *stride == Index(0) ? first : Ramp(first, *stride, lanes_);
+    }
+    std::vector<Expr> args = e.args();
+    for (Expr& arg : args) arg = Value(arg, guard);
+    return WithArgs(e, std::move(args));
+  }
+
+  Stmt ConvertStore(const Access& access, Expr value, Expr guard) {
+    const std::optional<Access> wide = Widen(access, guard);
+    if (const auto it = facts_.accumulators.find(access.buffer);
+        it != facts_.accumulators.end()) {
+      Expr changes = Mask(guard);
+      if (it->second) {
+        changes = And(changes, Lt(Ramp(Index(0), Index(1), lanes_), extent_));
+      }
+      return Store(*wide, Select(changes, value, Load(*wide)));
+    }
+    if (wide) return Store(*wide, value);
+    const Expr local = Local(access.buffer + ".lanes", value.type(), lanes_);
+    std::vector<Stmt> stores;
+    for (int lane = 0; lane < active_; ++lane) {
+      Access one = access;
+      one.index = AtLane(access.index, lane);
+      stores.push_back(If(AtLane(InLoop(), lane),
+                          If(AtLane(guard, lane),
+                             Store(std::move(one), Slice(local, lane, 1)))));
+    }
+    return Let(local, Broadcast(value, lanes_), Block(std::move(stores)));
+  }
+
+  const VectorFacts& facts_;
+  Expr var_;
+  Expr extent_;
+  int lanes_;
+  int active_;
+  absl::flat_hash_map<Expr, Expr> locals_;
+  absl::flat_hash_map<std::pair<Expr, Expr>, Expr> done_;
+};
+
+}  // namespace
+
+Stmt Unroll(const Stmt& stmt) {
+  const StmtNode& s = *stmt;
+  if (s.kind != StmtKind::kFor || s.loop != LoopKind::kUnrolled) {
+    return MapBody(stmt, Unroll);
+  }
+  std::vector<Stmt> turns;
+  for (int64_t i = 0; i < std::min(Bound(s.value), Bound(s.var) + 1); ++i) {
+    const Substitution turn = {{s.var, Index(i)}};
+    turns.push_back(If(Lt(i, s.value), Unroll(MapExprs(s.body[0], [&](Expr e) {
+                         return Substitute(e, turn);
+                       }))));
+  }
+  return Block(std::move(turns));
+}
+
+Stmt Vectorize(const Stmt& stmt, const VectorFacts& facts) {
+  if (stmt->kind == StmtKind::kFor && stmt->loop == LoopKind::kVectorized) {
+    return Vectorizer(*stmt, facts).Convert(stmt->body[0], Bool(true));
+  }
+  return MapBody(stmt, [&](const Stmt& s) { return Vectorize(s, facts); });
+}
+
+}  // namespace kiln

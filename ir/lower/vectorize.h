@@ -1,0 +1,29 @@
+#ifndef KILN_IR_LOWER_VECTORIZE_H_
+#define KILN_IR_LOWER_VECTORIZE_H_
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "ir/loops.h"
+
+namespace kiln {
+
+// Replaces each unrolled loop by a copy of its body for each turn.
+Stmt Unroll(const Stmt& stmt);
+
+struct VectorFacts {
+  // As CodeNotes::accumulators.
+  std::map<std::string, bool> accumulators;
+  // Constants of i8 in which no aligned pair, times any two u8, overflows an
+  // i16.
+  std::set<std::string> safe_pairs;
+};
+
+// Replaces each vectorized loop by statements on vectors, whose lanes are the
+// loop's limit rounded up to a power of two.
+Stmt Vectorize(const Stmt& stmt, const VectorFacts& facts);
+
+}  // namespace kiln
+
+#endif  // KILN_IR_LOWER_VECTORIZE_H_
