@@ -269,7 +269,7 @@ class Importer {
       // Names from the model must not start lines or steer a terminal.
       absl::c_replace_if(lines.back(), absl::ascii_iscntrl, ' ');
     }
-    return {absl::c_all_of(errors_, absl::IsUnimplemented)
+    return {absl::c_any_of(errors_, absl::IsUnimplemented)
                 ? absl::StatusCode::kUnimplemented
                 : absl::StatusCode::kInvalidArgument,
             absl::StrJoin(lines, "\n")};

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "ir/array.h"
@@ -22,12 +23,14 @@ struct OnnxOptions {
   // If set, gains the inputs whose values the model needs at build time, as for
   // a shape. The import fails unless they are among `constant_inputs`.
   std::set<std::string>* needed_inputs = nullptr;
+  // If set, gains the name of each input in order, even if the import fails.
+  std::vector<std::string>* input_names = nullptr;
 };
 
 // Reads a model, with external data from its folder, as a function named after
 // the file. An error is a line "<path>: error: ..." for each problem, and lists
-// every unsupported node and unbound size. Its code is kUnimplemented if the
-// model is valid but beyond kiln.
+// every unsupported node and unbound size. Its code is kUnimplemented if some
+// part of the model is beyond kiln.
 absl::StatusOr<Function> ImportOnnx(const std::string& path,
                                     const OnnxOptions& options = {});
 

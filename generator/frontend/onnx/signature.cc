@@ -23,6 +23,9 @@
 namespace kiln {
 
 std::optional<Tensor> Signature::Add(const OnnxInput& input) {
+  if (options_.input_names != nullptr) {
+    options_.input_names->push_back(input.name);
+  }
   Shape shape;
   for (const auto& size : input.sizes) {
     const auto* fixed = std::get_if<int64_t>(&size);
