@@ -10,6 +10,7 @@ const Converters& AllConverters() {
     all.merge(TensorConverters());
     all.merge(LayerConverters());
     all.merge(ControlConverters());
+    all.merge(QuantizedConverters());
     return all;
   }());
   return *kAll;

@@ -19,6 +19,7 @@ Converters MathConverters();
 Converters TensorConverters();
 Converters LayerConverters();
 Converters ControlConverters();
+Converters QuantizedConverters();
 
 }  // namespace kiln
 
