@@ -398,7 +398,7 @@ absl::StatusOr<Tensor> QuantizedPool(Builder& b, std::string_view pool,
   // dividing with bits to spare, keeps those ties exact.
   const Quantization unit = {b.Literal(Constant(DType::kF32, 1)),
                              from.zero_point};
-  Arguments arguments = {{Dequantized(b, x, unit, DType::kF64)}};
+  OpArguments arguments = {{Dequantized(b, x, unit, DType::kF64)}};
   arguments.positional.insert(arguments.positional.end(), values.begin() + 5,
                               values.end());
   ABSL_ASSIGN_OR_RETURN(const Value pooled,
