@@ -268,7 +268,7 @@ absl::StatusOr<Tensor> ConvInteger(Builder& b, const Tensor& x, const Tensor& w,
   ABSL_RETURN_IF_ERROR(CheckQuantized(b, x, 1));
   ABSL_RETURN_IF_ERROR(CheckQuantized(b, w, 1));
   ABSL_ASSIGN_OR_RETURN(
-      const Window window,
+      const SlidingWindow window,
       ConvolutionWindow(b, x, w, {{}, strides, pads, dilations, auto_pad},
                         groups));
   ABSL_ASSIGN_OR_RETURN(Tensor image, ZeroPointOf(b, x, x_zero));

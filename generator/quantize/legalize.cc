@@ -88,7 +88,7 @@ Tensor LegalizeContraction(const SymbolicNode& node, Replacement& r) {
     product = WideMatmul(b, x, y).value();
   } else {
     const int64_t groups = node.attributes.at("group")[0];
-    const Window window =
+    const SlidingWindow window =
         ConvolutionWindow(b, x, y, WindowOptionsOf(node.attributes), groups)
             .value();
     product =

@@ -55,7 +55,7 @@ Converter Linear(std::string_view op) {
 }
 
 // Its inputs are the result's scale and zero point, then each part with its.
-Result Concat(OnnxNode& n) {
+Result JoinParts(OnnxNode& n) {
   List lists[3];
   for (size_t i = 2; i < n.inputs.size(); ++i) {
     lists[(i - 2) % 3].push_back(n.inputs[i]);
@@ -153,7 +153,7 @@ Converters QuantizedConverters() {
       {"com.microsoft.QGemm", Gemm},
       {"com.microsoft.QLinearAdd", As("qlinear_add")},
       {"com.microsoft.QLinearAveragePool", Pool("qlinear_average_pool")},
-      {"com.microsoft.QLinearConcat", Concat},
+      {"com.microsoft.QLinearConcat", JoinParts},
       {"com.microsoft.QLinearGlobalAveragePool",
        Pool("qlinear_global_average_pool")},
       {"com.microsoft.QLinearLeakyRelu", InFloats("LeakyRelu")},
