@@ -9,6 +9,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "ir/lower/gpu_code.h"
 
 namespace kiln {
 namespace {
@@ -19,7 +20,7 @@ using Members = std::vector<size_t>;
 class Builder {
  public:
   Builder(const Plan& plan, const Bounds& bounds, CodeNotes& notes)
-      : plan_(plan), bounds_(bounds) {
+      : plan_(plan), bounds_(bounds), notes_(notes) {
     for (const BoundStage& stage : bounds.stages) {
       code_.emplace_back(stage.nest, bounds.storage, notes);
     }
@@ -42,7 +43,9 @@ class Builder {
     for (const size_t member : std::views::reverse(members)) {
       if (level == 0 || bounds_.stages[member].stored_inside != level) continue;
       for (const std::string& name : NestOf(member).planned->stage.results) {
-        result = Allocate(bounds_.storage.at(name).buffer(), std::move(result));
+        Buffer buffer = bounds_.storage.at(name).buffer();
+        buffer.elements = std::max(buffer.elements, notes_.lengths[name]);
+        result = Allocate(std::move(buffer), std::move(result));
       }
     }
     return result;
@@ -124,6 +127,7 @@ class Builder {
 
   const Plan& plan_;
   const Bounds& bounds_;
+  CodeNotes& notes_;
   std::vector<StageCode> code_;
 };
 
@@ -141,6 +145,16 @@ absl::StatusOr<Stmt> BuildLoops(const Plan& plan, const Bounds& bounds,
               "every loop of `", planned.name(),
               "` inside a reduction loop must then be unrolled or "
               "vectorized, since partial sums have nowhere else to go"));
+    }
+    if (FoldsAcrossThreads(stage.nest) && !FinishesInRegisters(stage.nest)) {
+      const auto bound =
+          std::ranges::find_if(planned.loops, [](const PlannedLoop& loop) {
+            return loop.domain && IsThread(loop.kind);
+          });
+      return plan.Refuse(
+          bound->marked_by,
+          "threads combine sums in registers, so every other "
+          "loop inside a reduction loop must be unrolled or vectorized");
     }
     all.push_back(all.size());
   }

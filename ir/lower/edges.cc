@@ -36,6 +36,7 @@ bool Cooperates(const Stmt& stmt) {
   bool found = false;
   Visit(stmt, [&](const StmtNode& s) {
     found |=
+        s.kind == StmtKind::kEvaluate ||
         (s.kind == StmtKind::kFor && IsThread(s.loop)) ||
         (s.kind == StmtKind::kAllocate && s.buffer.memory == Memory::kShared);
   });

@@ -114,6 +114,7 @@ Stmt Level::Around(Stmt body) const {
     body = Let(part, value, std::move(body));
   }
   if (limit() > 1 || IsBlock(kind) || IsThread(kind)) {
+    if (mark && !IsEmpty(body)) body = Block({Evaluate(mark), body});
     return For(var, extent, kind, std::move(body));
   }
   return If(Lt(0, extent), std::move(body));
@@ -231,7 +232,14 @@ Nest BuildNest(const Plan& plan, const PlannedStage& planned,
   nest.own = outer.size();
   nest.path = std::move(outer);
   nest.region = std::move(region);
-  nest.loop_extents = LoopExtents(planned, nest.region.extent);
+  std::vector<Expr> extents = nest.region.extent;
+  // Threads share a tile out by fusing its loops, which would otherwise divide
+  // by extents that differ at the edges.
+  if (plan.gpu && planned.compute_at &&
+      std::ranges::count(planned.relations, 0, &LoopRelation::factor) > 0) {
+    for (Expr& extent : extents) extent = Index(Bound(extent));
+  }
+  nest.loop_extents = LoopExtents(planned, extents);
 
   std::vector<Edge> edges;
   for (int i = 0; i < std::ssize(planned.order); ++i) {
@@ -243,9 +251,15 @@ Nest BuildNest(const Plan& plan, const PlannedStage& planned,
       edges.push_back({extent - var, own.domain});
       extent = var.arg(0);
     }
-    nest.path.push_back({var, extent, loop.kind, own.domain, own.intrinsic});
+    nest.path.push_back(
+        {var, extent, loop.kind, own.domain, own.intrinsic, loop.mark});
   }
   std::ranges::move(AssignValues(nest), std::back_inserter(edges));
+
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (extents[i] == nest.region.extent[i]) continue;
+    edges.push_back({nest.region.extent[i] - nest.loop_values[i], false});
+  }
 
   for (const Expr var : stage.vars()) {
     const size_t i = nest.values.size();

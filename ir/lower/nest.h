@@ -23,6 +23,7 @@ struct Level {
   LoopKind kind = LoopKind::kSerial;
   bool domain = false;
   std::string intrinsic = {};
+  Expr mark = {};
   Substitution lets = {};  // the parts of a fused loop
 
   // Whether its turns are side by side in registers, not one after another.

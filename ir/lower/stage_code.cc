@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ir/index.h"
+#include "ir/lower/gpu_code.h"
 #include "ir/lower/sort.h"
 #include "ir/visit.h"
 
@@ -75,6 +76,9 @@ StageCode::StageCode(const Nest& nest, const StorageMap& storage,
     lanes_ = PaddedLanes(level);
     if (level.domain && lanes_ > 1) lane_fold_ = &level;
   }
+  overruns_ = stage_.kind == StageKind::kReduce && !stage_.domain.empty() &&
+              FinishesInRegisters(nest) &&
+              CanOverrun(stage_, Values(stage_.values), storage, notes.lengths);
 }
 
 Expr StageCode::Value(Expr e) const {
@@ -124,18 +128,25 @@ size_t StageCode::levels() const {
 }
 
 Stmt StageCode::Loop(size_t level, Stmt body) const {
+  return Loop(level, std::move(body), overruns_ && level >= register_fold_);
+}
+
+Stmt StageCode::Loop(size_t level, Stmt body, bool overrun) const {
   Level loop = nest_.path[level];
+  if (overrun && !loop.domain) loop.extent = loop.var.arg(0);
   if (loop.extent.node().reads_memory) {
     loop.extent = LowerValue(loop.extent, {}, storage_);
   }
   return loop.Around(std::move(body));
 }
 
-Stmt StageCode::Inside(size_t level, bool domain, Stmt body) const {
+Stmt StageCode::Inside(size_t level, bool domain, Stmt body,
+                       bool overrun) const {
   const Expr guard = domain ? nest_.domain_guard : nest_.axes_guard;
-  body = If(LowerValue(guard, {}, storage_), std::move(body));
+  if (!overrun) body = If(LowerValue(guard, {}, storage_), std::move(body));
   for (size_t i = nest_.path.size(); i-- > level;) {
-    if (nest_.path[i].domain == domain) body = Loop(i, std::move(body));
+    if (nest_.path[i].domain == domain)
+      body = Loop(i, std::move(body), overrun);
   }
   return body;
 }
@@ -232,7 +243,7 @@ Stmt StageCode::Innermost() const {
   } else {
     code = Update(results);
   }
-  return If(nest_.axes_guard, std::move(code));
+  return overruns_ ? code : If(nest_.axes_guard, std::move(code));
 }
 
 Stmt StageCode::StartAccumulators() const {
@@ -244,10 +255,11 @@ Stmt StageCode::StartAccumulators() const {
   return Inside(
       register_fold_, /*domain=*/false,
       StoreAll(accumulators, resumes ? LoadAll(Results(nest_.AxisValues()))
-                                     : stage_.combiner.identity));
+                                     : stage_.combiner.identity),
+      overruns_);
 }
 
-Stmt StageCode::EndAccumulators() const {
+Stmt StageCode::EndAccumulators(int64_t elements) const {
   std::vector<Access> accumulators = Accumulators(Index(0));
   if (lane_fold_ != nullptr) {
     for (Access& access : accumulators) access.lanes = access.active = lanes_;
@@ -265,7 +277,14 @@ Stmt StageCode::EndAccumulators() const {
   if (register_fold_ != first_fold_ && lane_fold_ != nullptr) {
     totals = stage_.combiner(LoadAll(Results(nest_.AxisValues())), totals);
   }
-  return Inside(register_fold_, /*domain=*/false, Finish(totals));
+  const auto for_each = [&](Stmt body) {
+    return Inside(register_fold_, /*domain=*/false, std::move(body));
+  };
+  if (!FoldsAcrossThreads(nest_)) return for_each(Finish(totals));
+  const std::vector<Access> firsts = Accumulators(Index(0));
+  return Block({lane_fold_ ? for_each(StoreAll(firsts, totals)) : Block({}),
+                CombineMarks(nest_, firsts, lane_fold_ ? lanes_ : 1, elements),
+                for_each(Finish(LoadAll(firsts)))});
 }
 
 Stmt StageCode::Surround(size_t level, Stmt loop) const {
@@ -273,13 +292,14 @@ Stmt StageCode::Surround(size_t level, Stmt loop) const {
     return loop;
   }
   if (level == register_fold_) {
-    loop = Block({StartAccumulators(), std::move(loop), EndAccumulators()});
-    for (const Access& access : Accumulators(Index(0))) {
+    const std::vector<Access> accumulators = Accumulators(Index(0));
+    const int64_t elements = RoundUp(Bound(accumulators[0].index) + 1, lanes_);
+    loop = Block(
+        {StartAccumulators(), std::move(loop), EndAccumulators(elements)});
+    for (const Access& access : accumulators) {
       notes_.accumulators[access.buffer] = lane_fold_ != nullptr;
-      loop = Allocate(
-          {access.buffer, access.type, RoundUp(Bound(access.index) + 1, lanes_),
-           Memory::kRegister},
-          std::move(loop));
+      loop = Allocate({access.buffer, access.type, elements, Memory::kRegister},
+                      std::move(loop));
     }
   } else if (level == first_fold_) {
     loop = Block({Inside(level, /*domain=*/false,

@@ -19,6 +19,8 @@ struct CodeNotes {
   // end hold partial results, which must be kept; false if they mean nothing.
   std::map<std::string, bool> accumulators;
   std::vector<Buffer> temporaries;
+  // How many elements of a buffer are read, where tiles overrun their edges.
+  std::map<std::string, int64_t> lengths;
 };
 
 // The statements that one stage adds to a loop nest.
@@ -45,12 +47,13 @@ class StageCode {
   std::vector<Expr> Values(std::vector<Expr> exprs) const;
   std::vector<Access> Results(const std::vector<Expr>& position) const;
   std::vector<Access> Accumulators(Expr lane) const;
+  Stmt Loop(size_t level, Stmt body, bool overrun) const;
   // `body` in the stage's loops from `level` on, over its domain or its axes.
-  Stmt Inside(size_t level, bool domain, Stmt body) const;
+  Stmt Inside(size_t level, bool domain, Stmt body, bool overrun = false) const;
   Stmt Update(const std::vector<Access>& totals) const;
   Stmt Finish(const std::vector<Expr>& totals) const;
   Stmt StartAccumulators() const;
-  Stmt EndAccumulators() const;
+  Stmt EndAccumulators(int64_t elements) const;
 
   const Nest& nest_;
   const Stage& stage_;
@@ -63,6 +66,8 @@ class StageCode {
   // Where the lanes of a vector hold partial results of one element.
   const Level* lane_fold_ = nullptr;
   int lanes_ = 1;
+  // Whether it accumulates whole tiles, and cuts edges only as it finishes.
+  bool overruns_ = false;
 };
 
 // Stores values[i] to targets[i], having computed all of them first.

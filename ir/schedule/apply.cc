@@ -37,6 +37,7 @@ constexpr Action kActions[] = {
     {"parallel", 0, "l", ParallelStep, "parallel(loop)"},
     {"bind", 0, "lw", BindStep, "bind(loop, thread.x)"},
     {"tensorize", 0, "lw", TensorizeStep, "tensorize(loop, dot)"},
+    {"pipeline", 0, "ln", PipelineStep, "pipeline(loop, depth)"},
     {"root", 0, "s", RootStep, "root(stage)"},
     {"compute_at", 0, "sl", ComputeAtStep, "compute_at(stage, loop)"},
     {"store_at", 0, "sl", StoreAtStep, "store_at(stage, loop)"},
@@ -151,9 +152,7 @@ absl::Status StepCall::RequireFree(const LoopHandle& handle) const {
     return Refuse("`", loop.name, "` is used by `", ToString(other),
                   "`, which must come after this step");
   };
-  if (loop.kind != LoopKind::kSerial || !loop.intrinsic.empty()) {
-    return used_by(loop.marked_by);
-  }
+  if (loop.IsMarked()) return used_by(loop.marked_by);
   if (handle.position < handle.stage->shared_loops) {
     return used_by(handle.stage->compute_with.step);
   }

@@ -20,6 +20,9 @@ absl::Status ApplyStep(Plan& plan, const Step& step);
 absl::StatusOr<Plan> MakePlan(const Task& task, const Schedule& schedule,
                               bool gpu);
 
+// Whether `stage` is a sum that `tensorize(loop, mma)` accepts.
+bool IsMatrixProduct(const Stage& stage);
+
 }  // namespace kiln
 
 #endif  // KILN_IR_SCHEDULE_APPLY_H_

@@ -65,19 +65,6 @@ int AddLoop(PlannedStage& stage, const std::string& name, bool domain) {
   return static_cast<int>(stage.loops.size()) - 1;
 }
 
-absl::Status Mark(const StepCall& call, const LoopHandle& handle, LoopKind kind,
-                  const std::string& intrinsic = "") {
-  PlannedLoop& loop = handle.loop();
-  if (loop.kind != LoopKind::kSerial || !loop.intrinsic.empty()) {
-    return call.Refuse("`", loop.name, "` already has `",
-                       ToString(loop.marked_by), "`");
-  }
-  loop.kind = kind;
-  loop.intrinsic = intrinsic;
-  loop.marked_by = call.step;
-  return absl::OkStatus();
-}
-
 // i32(a) * i32(b), for narrow integers a and b.
 bool IsWideningProduct(Expr value) {
   return value.type() == DType::kI32 && value.Is(Op::kMul) &&
@@ -90,6 +77,19 @@ bool IsWideningProduct(Expr value) {
 }
 
 }  // namespace
+
+absl::Status Mark(const StepCall& call, const LoopHandle& handle, LoopKind kind,
+                  const std::string& intrinsic) {
+  PlannedLoop& loop = handle.loop();
+  if (loop.IsMarked()) {
+    return call.Refuse("`", loop.name, "` already has `",
+                       ToString(loop.marked_by), "`");
+  }
+  loop.kind = kind;
+  loop.intrinsic = intrinsic;
+  loop.marked_by = call.step;
+  return absl::OkStatus();
+}
 
 absl::Status SplitStep(const StepCall& call) {
   const LoopHandle handle = call.LoopAt(0);
@@ -187,7 +187,10 @@ absl::Status BindStep(const StepCall& call) {
     return call.Refuse("a CPU schedule uses `parallel` instead");
   }
   const LoopHandle handle = call.LoopAt(0);
-  ABSL_RETURN_IF_ERROR(RequireIndependent(call, handle));
+  // Threads can combine their parts of a reduction, but blocks cannot.
+  ABSL_RETURN_IF_ERROR(call.Word(1).starts_with("thread")
+                           ? RequireUnordered(call, handle)
+                           : RequireIndependent(call, handle));
   for (const LoopKind kind :
        {LoopKind::kBlockX, LoopKind::kBlockY, LoopKind::kBlockZ,
         LoopKind::kThreadX, LoopKind::kThreadY, LoopKind::kThreadZ}) {
@@ -209,8 +212,9 @@ absl::Status BindStep(const StepCall& call) {
 absl::Status TensorizeStep(const StepCall& call) {
   const LoopHandle handle = call.LoopAt(0);
   const Stage& stage = handle.stage->stage;
+  if (call.Word(1) == "mma") return MatrixStep(call);
   if (call.Word(1) != "dot") {
-    return call.Refuse("the only instruction is `dot`");
+    return call.Refuse("the instructions are `dot` and `mma`");
   }
   if (stage.kind != StageKind::kReduce || !handle.loop().domain ||
       stage.combiner != Combiner::Of(Op::kAdd, DType::kI32) ||

@@ -25,7 +25,12 @@ struct PlannedLoop {
   bool domain = false;  // it runs over the stage's domain, not its axes
   LoopKind kind = LoopKind::kSerial;
   std::string intrinsic = {};  // from `tensorize`
-  Step marked_by = {};         // the step that set `kind` or `intrinsic`
+  Expr mark = {};              // for a GPU target; see marks.h
+  Step marked_by = {};         // the step that set one of those three
+
+  bool IsMarked() const {
+    return kind != LoopKind::kSerial || !intrinsic.empty() || mark;
+  }
 };
 
 // whole == outer * (inner's extent) + inner. A split makes the parts from the

@@ -57,6 +57,8 @@ absl::Status RfactorStep(const StepCall& call);
 void InlineUnscheduled(Plan& plan);
 
 // Loops.
+absl::Status Mark(const StepCall& call, const LoopHandle& handle, LoopKind kind,
+                  const std::string& intrinsic = "");
 absl::Status SplitStep(const StepCall& call);
 absl::Status FuseStep(const StepCall& call);
 absl::Status ReorderStep(const StepCall& call);
@@ -65,6 +67,8 @@ absl::Status VectorizeStep(const StepCall& call);
 absl::Status ParallelStep(const StepCall& call);
 absl::Status BindStep(const StepCall& call);
 absl::Status TensorizeStep(const StepCall& call);
+absl::Status MatrixStep(const StepCall& call);
+absl::Status PipelineStep(const StepCall& call);
 // Checks where the marked loops of `stage` ended up.
 absl::Status CheckLoopOrder(const Plan& plan, const PlannedStage& stage);
 
