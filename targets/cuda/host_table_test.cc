@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 #include <string>
 #include <thread>
 #include <utility>
@@ -48,11 +49,12 @@ Program MakeProgram(int threads) {
       {"s", DType::kF32, threads, Memory::kShared},
       Store({.buffer = "s", .index = thread}, Constant(DType::kF32, 0)));
   Program program{.buffers = 2, .sizes = {n}};
-  program.kernels = {
-      {{{{"x"}}, {{"w"}}, {{"y"}}},
-       {n},
-       For(block, block.arg(0), LoopKind::kBlockX,
-           For(thread, Index(threads), LoopKind::kThreadX, body))}};
+  const Stmt launch =
+      For(block, block.arg(0), LoopKind::kBlockX,
+          For(thread, Index(threads), LoopKind::kThreadX, body));
+  program.kernels = {{{{{"x"}}, {{"w"}}, {{"y"}}},
+                      {n},
+                      std::make_shared<StmtNode>(StmtNode{.body = {launch}})}};
   program.constants = {Array::FromReals(DType::kF32, {1}, {1.5}),
                        Array::FromReals(DType::kF32, {1}, {2.5}),
                        Array::FromReals(DType::kF32, {1}, {1.5})};

@@ -2,11 +2,6 @@
 
 namespace kiln::cuda {
 
-std::vector<Stmt> StatementsOf(const Kernel& kernel) {
-  if (kernel.body->kind == StmtKind::kBlock) return kernel.body->body;
-  return {kernel.body};
-}
-
 Launch LaunchOf(const Stmt& stmt) {
   Launch launch{.shared = PlanScratch(stmt, Memory::kShared)};
   for (const StmtNode* loop = stmt.get();

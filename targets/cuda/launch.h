@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
 #include "ir/expr.h"
 #include "ir/loops.h"
@@ -25,9 +24,6 @@ struct Launch {
 };
 
 Launch LaunchOf(const Stmt& stmt);
-
-// The statements of a kernel's body.
-std::vector<Stmt> StatementsOf(const Kernel& kernel);
 
 }  // namespace kiln::cuda
 

@@ -12,8 +12,8 @@ namespace kiln::cuda {
 
 // Lower for a GPU, and then the passes that make each statement of the body one
 // launch of per-thread code, which the evaluator runs and the emitter
-// translates. A schedule that exceeds the machine's limits, or in which a
-// thread would need another's private memory, is an InvalidArgument error.
+// translates. A schedule that exceeds the machine's limits, or whose bindings
+// no launch can express, is an InvalidArgument error.
 absl::StatusOr<Kernel> LowerToLaunches(const Task& task,
                                        const Schedule& schedule,
                                        const Machine& machine,

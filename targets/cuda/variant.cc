@@ -60,7 +60,7 @@ std::vector<Entry> EntriesOf(const Variant& variant) {
     std::map<int, Use> uses;
     FindUses(program.actions, uses);
     for (const auto& [kernel, use] : uses) {
-      for (const Stmt& body : StatementsOf(program.kernels[kernel])) {
+      for (const Stmt& body : program.kernels[kernel].body->body) {
         entries.push_back({EntryName(use.task, entries.size()), index, kernel,
                            body, LaunchOf(body), use.alignments});
       }

@@ -1,0 +1,98 @@
+#include "targets/cuda/passes/accesses.h"
+
+#include <algorithm>
+
+#include "ir/visit.h"
+
+namespace kiln::cuda {
+
+bool Any(const Stmt& stmt, absl::FunctionRef<bool(const StmtNode&)> test) {
+  return test(*stmt) || std::ranges::any_of(stmt->body, [&](const Stmt& inner) {
+           return Any(inner, test);
+         });
+}
+
+bool Uses(const Stmt& stmt, Expr var) {
+  return Any(stmt, [&](const StmtNode& node) {
+    return std::ranges::any_of(ExprsOf(node),
+                               [&](Expr e) { return kiln::Uses(e, var); });
+  });
+}
+
+Stmt Replace(const Stmt& stmt, Expr var, Expr value) {
+  const Substitution substitution = {{var, value}};
+  return MapExprs(stmt, [&](Expr e) { return Substitute(e, substitution); });
+}
+
+bool IsCall(Expr e, std::string_view name) {
+  return e && e.Is(Op::kCall) && e.name() == name;
+}
+
+Expr MarkOf(const Stmt& stmt, std::string_view name) {
+  if (stmt->kind != StmtKind::kFor || stmt->body[0]->kind != StmtKind::kBlock) {
+    return {};
+  }
+  const Expr first = stmt->body[0]->body[0]->value;
+  return IsCall(first, name) ? first : Expr();
+}
+
+std::vector<Expr> Collect(const Stmt& stmt, Op op) {
+  std::vector<Expr> found;
+  Visit(stmt, [&](const StmtNode& node) {
+    for (Expr e : ExprsOf(node)) {
+      std::ranges::copy(kiln::Collect(e, op), std::back_inserter(found));
+    }
+  });
+  return found;
+}
+
+std::vector<Access> AccessesOf(const Stmt& stmt, const std::string& buffer) {
+  std::vector<Access> accesses;
+  Visit(stmt, [&](const StmtNode& node) {
+    if (node.kind == StmtKind::kStore && node.access.buffer == buffer) {
+      accesses.push_back(node.access);
+    }
+  });
+  for (Expr load : Collect(stmt, Op::kLoad)) {
+    if (load.name() == buffer) accesses.push_back(AccessOf(load));
+  }
+  return accesses;
+}
+
+namespace {
+
+Stmt MapStores(const Stmt& stmt, const std::string& buffer,
+               absl::FunctionRef<Access(Access)> change) {
+  if (stmt->kind == StmtKind::kStore && stmt->access.buffer == buffer) {
+    return Store(change(stmt->access), stmt->value);
+  }
+  return MapBody(stmt,
+                 [&](const Stmt& s) { return MapStores(s, buffer, change); });
+}
+
+}  // namespace
+
+Stmt MapAccesses(const Stmt& stmt, const std::string& buffer,
+                 absl::FunctionRef<Access(Access)> change) {
+  const auto load = [&](Expr e) {
+    return e.Is(Op::kLoad) && e.name() == buffer ? Load(change(AccessOf(e)))
+                                                 : e;
+  };
+  return MapStores(
+      MapExprs(
+          stmt,
+          [&](Expr e) { return e.node().reads_memory ? Rewrite(e, load) : e; }),
+      buffer, change);
+}
+
+bool IsMultiple(Expr index, int64_t factor) {
+  return Mod(index, factor) == Index(0);
+}
+
+bool IsAlignedRun(const Access& access) {
+  return access.active == access.lanes && access.mask.lanes() == 1 &&
+         (access.lanes == 1 || access.stride == Index(1)) &&
+         IsMultiple(access.index, access.lanes);
+}
+
+}  // namespace kiln::cuda

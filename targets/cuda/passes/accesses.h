@@ -1,0 +1,39 @@
+#ifndef KILN_TARGETS_CUDA_PASSES_ACCESSES_H_
+#define KILN_TARGETS_CUDA_PASSES_ACCESSES_H_
+
+// Small searches and rewrites of statements, which the passes share.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "ir/loops.h"
+
+namespace kiln::cuda {
+
+// Whether `test` holds for `stmt` or anything inside it.
+bool Any(const Stmt& stmt, absl::FunctionRef<bool(const StmtNode&)> test);
+bool Uses(const Stmt& stmt, Expr var);
+Stmt Replace(const Stmt& stmt, Expr var, Expr value);
+
+bool IsCall(Expr e, std::string_view name);
+// The mark of this name that starts the body of the loop `stmt`, if any.
+Expr MarkOf(const Stmt& stmt, std::string_view name);
+// Every node of this op in the expressions of `stmt`, at any depth.
+std::vector<Expr> Collect(const Stmt& stmt, Op op);
+
+// The loads and stores of `buffer`.
+std::vector<Access> AccessesOf(const Stmt& stmt, const std::string& buffer);
+Stmt MapAccesses(const Stmt& stmt, const std::string& buffer,
+                 absl::FunctionRef<Access(Access)> change);
+
+bool IsMultiple(Expr index, int64_t factor);
+// Whether `access` is to all of a run of elements that starts at a multiple of
+// its length, or to none of it.
+bool IsAlignedRun(const Access& access);
+
+}  // namespace kiln::cuda
+
+#endif  // KILN_TARGETS_CUDA_PASSES_ACCESSES_H_

@@ -1,0 +1,171 @@
+#include "targets/cuda/passes/pipeline.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "ir/index.h"
+#include "ir/schedule/marks.h"
+#include "targets/cuda/instructions.h"
+#include "targets/cuda/machine.h"
+#include "targets/cuda/passes/accesses.h"
+
+namespace kiln::cuda {
+namespace {
+
+using Names = std::set<std::string>;
+
+// A loop's body as a list of statements, with its shared buffers taken out.
+struct Turn {
+  std::vector<Buffer> buffers;
+  std::vector<Stmt> statements;
+
+  void Add(const Stmt& stmt) {
+    const bool is_shared = stmt->kind == StmtKind::kAllocate &&
+                           stmt->buffer.memory == Memory::kShared;
+    if (is_shared) buffers.push_back(stmt->buffer);
+    if (is_shared || stmt->kind == StmtKind::kBlock) {
+      for (const Stmt& inner : stmt->body) Add(inner);
+    } else if (!IsCall(stmt->value, kPipelineMark)) {
+      statements.push_back(stmt);
+    }
+  }
+};
+
+// The buffers that `stmt` writes and does not allocate.
+Names WrittenBy(const Stmt& stmt) {
+  Names written;
+  for (const Stmt& inner : stmt->body) written.merge(WrittenBy(inner));
+  if (stmt->kind == StmtKind::kStore) written.insert(stmt->access.buffer);
+  if (stmt->kind == StmtKind::kAllocate) written.erase(stmt->buffer.name);
+  return written;
+}
+
+// The load whose lanes `value` consists of, masked-off ones being zero.
+Expr CopiedLoad(Expr value) {
+  if (value.Is(Op::kLoad)) return value;
+  if (!value.Is(Op::kSelect) || !value.arg(1).Is(Op::kLoad) ||
+      value.arg(2) != Broadcast(Constant(value.type(), 0), value.lanes())) {
+    return {};
+  }
+  Access access = AccessOf(value.arg(1));
+  const Expr guard = value.arg(0);
+  access.mask =
+      And(access.mask, guard.Is(Op::kBroadcast) ? guard.arg(0) : guard);
+  return Load(access);
+}
+
+class Pipeliner {
+ public:
+  explicit Pipeliner(const Stmt& launch) {
+    Visit(launch, [&](const StmtNode& node) {
+      if (node.kind == StmtKind::kAllocate) local_.insert(node.buffer.name);
+    });
+  }
+
+  const absl::Status& status() const { return status_; }
+
+  Stmt Expand(const Stmt& stmt) {
+    const Stmt inner = MapBody(stmt, [&](const Stmt& s) { return Expand(s); });
+    const Expr mark = MarkOf(inner, kPipelineMark);
+    return mark ? Pipeline(*inner, mark.integers()[0]) : inner;
+  }
+
+ private:
+  Stmt Asynchronous(const Stmt& stmt) const {
+    if (stmt->kind != StmtKind::kStore) {
+      return MapBody(stmt, [&](const Stmt& s) { return Asynchronous(s); });
+    }
+    const Access& to = stmt->access;
+    const int bytes = to.lanes * ByteSize(to.type);
+    const Expr load = CopiedLoad(stmt->value);
+    if (!load || local_.contains(load.name()) || !rings_.contains(to.buffer) ||
+        (bytes != 4 && bytes != 8 && bytes != kVectorBytes) ||
+        !IsAlignedRun(to) || !IsAlignedRun(AccessOf(load))) {
+      return stmt;
+    }
+    return Store(to, Call(std::string(kCopyAsync), to.type, to.lanes, {load}));
+  }
+
+  // Removes the statements that fill the turn's buffers from memory that the
+  // loop leaves alone, and returns them.
+  std::vector<Stmt> TakeCopies(Turn& turn) {
+    const Names changed = WrittenBy(Block(turn.statements));
+    Names own;
+    for (const Buffer& buffer : turn.buffers) own.insert(buffer.name);
+    const auto is_copy = [&](const Stmt& stmt) {
+      return std::ranges::includes(own, WrittenBy(stmt)) &&
+             std::ranges::none_of(Collect(stmt, Op::kLoad), [&](Expr load) {
+               return changed.contains(load.name());
+             });
+    };
+    const auto end = std::ranges::find_if_not(turn.statements, is_copy);
+    std::vector<Stmt> copies(turn.statements.begin(), end);
+    turn.statements.erase(turn.statements.begin(), end);
+    return copies;
+  }
+
+  Stmt Pipeline(const StmtNode& loop, int64_t depth) {
+    Turn turn;
+    turn.Add(loop.body[0]);
+    Stmt copies = Block(TakeCopies(turn));
+    Stmt rest = Block(turn.statements);
+    rings_ = WrittenBy(copies);
+    if (rings_.empty()) {
+      status_.Update(absl::InvalidArgumentError(
+          absl::StrCat("cannot pipeline ", loop.var.name(),
+                       ": its turns do not start by filling shared memory")));
+    }
+    for (Buffer& buffer : turn.buffers) {
+      if (!rings_.contains(buffer.name)) {
+        rest = Allocate(buffer, rest);
+        continue;
+      }
+      const int64_t slot =
+          RoundUp(buffer.elements, kVectorBytes / ByteSize(buffer.type));
+      buffer.elements = depth * slot;
+      for (Stmt* part : {&copies, &rest}) {
+        *part = MapAccesses(*part, buffer.name, [&](Access access) {
+          access.index = access.index + Mod(loop.var, depth) * slot;
+          return access;
+        });
+      }
+    }
+    copies = Asynchronous(copies);
+
+    // A group is closed even if it is empty, so that counts hold to the end.
+    const auto start = [&](Expr at) {
+      return Block(
+          {If(Lt(at, loop.value), Replace(copies, loop.var, at)),
+           Evaluate(Call(std::string(kCommitCopies), DType::kBool, 1, {}))});
+    };
+    const Expr early = Var(loop.var.name() + ".early", Index(depth - 1));
+    const Stmt wait = Evaluate(
+        Call(std::string(kWaitForCopies), DType::kBool, 1, {}, {depth - 2}));
+    Stmt stmt =
+        Block({For(early, early.arg(0), LoopKind::kSerial, start(early)),
+               For(loop.var, loop.value, LoopKind::kSerial,
+                   Block({wait, start(loop.var + (depth - 1)), rest}))});
+    for (const Buffer& buffer : turn.buffers) {
+      if (rings_.contains(buffer.name)) stmt = Allocate(buffer, stmt);
+    }
+    return stmt;
+  }
+
+  Names local_;  // every buffer that is not global
+  Names rings_;  // of the loop being pipelined
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::StatusOr<Stmt> PipelineCopies(const Grid& grid) {
+  Pipeliner pipeliner(grid.body);
+  Stmt body = pipeliner.Expand(grid.body);
+  if (!pipeliner.status().ok()) return pipeliner.status();
+  return body;
+}
+
+}  // namespace kiln::cuda
