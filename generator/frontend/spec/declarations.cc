@@ -1,0 +1,342 @@
+// Params, consts, and calls of defs, funcs and externs.
+
+#include <algorithm>
+#include <functional>
+#include <ranges>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+#include "generator/frontend/spec/elaborator.h"
+#include "generator/ops/shapes.h"
+#include "ir/verify.h"
+#include "re2/re2.h"
+
+namespace kiln::spec {
+namespace {
+
+using enum Declaration::Kind;
+
+constexpr int kMaxNotes = 4;
+
+}  // namespace
+
+Elaborator::Elaborator(const Module& module, const Declaration& root)
+    : module_(module),
+      root_(root),
+      builder_(root.name.text, module.lexer.Where(root.name.location)) {}
+
+Elaborator::Enter::Enter(Elaborator& elaborator, Scope scope)
+    : elaborator_(elaborator),
+      scope_(std::move(scope)),
+      previous_(std::exchange(elaborator.scope_, &scope_)),
+      indices_(elaborator.indices_.size()) {}
+
+Elaborator::Enter::~Enter() {
+  elaborator_.scope_ = previous_;
+  elaborator_.indices_.resize(indices_);
+}
+
+absl::Status Elaborator::ErrorAt(Location location,
+                                 const std::string& message) const {
+  std::string text(module_.lexer.Error(location, message).message());
+  for (const auto& [callee, call] :
+       callers_ | std::views::reverse | std::views::take(kMaxNotes)) {
+    if (call->kind != Syntax::Kind::kCall) continue;
+    absl::StrAppend(&text, "\n", module_.lexer.Where(call->location),
+                    ": note: in this call of `", callee->name.text, "`");
+  }
+  return absl::InvalidArgumentError(text);
+}
+
+absl::Status Elaborator::CheckGlobal() {
+  return Global(root_, root_.name).status();
+}
+
+absl::StatusOr<Function> Elaborator::Build() && {
+  const Enter enter(*this, {.owner = &root_, .names_tensors = true});
+  callers_.emplace_back(&root_, &root_.name);
+  std::vector<std::pair<std::string, Tensor>> inouts;
+  for (const Formal& argument : root_.arguments) {
+    ABSL_ASSIGN_OR_RETURN(Tensor tensor,
+                          Typed(argument.name, argument.type.value()));
+    tensor = builder_.AddInput(tensor.name, tensor.type, tensor.shape);
+    ABSL_RETURN_IF_ERROR(Define(
+        argument.name, {.value = tensor, .is_state = argument.is_inout}));
+    if (argument.is_inout) inouts.emplace_back(argument.name.text, tensor);
+  }
+  if (root_.results.empty() && inouts.empty()) {
+    return Error(root_.name, "`", root_.name.text,
+                 "` needs a result or an `inout` argument");
+  }
+  ABSL_ASSIGN_OR_RETURN(const List results, RunBody(root_));
+  for (size_t i = 0; i < results.size(); ++i) {
+    builder_.AddOutput(root_.results[i].name.text,
+                       std::get<Tensor>(results[i]));
+  }
+  for (const auto& [name, input] : inouts) {
+    const Tensor& last = std::get<Tensor>(FindVariable(name)->value);
+    // Every inout is an update, since that is what makes it writable.
+    builder_.AddUpdate(input, last);
+  }
+  Function function = std::move(builder_).Finish();
+  ABSL_RETURN_IF_ERROR(Verify(function)).SetPrepend()
+      << function.where << ": internal error: ";
+  return function;
+}
+
+Elaborator::Result Elaborator::Global(const Declaration& declaration,
+                                      const Syntax& use) {
+  const std::string& name = declaration.name.text;
+  if (auto it = globals_.find(name); it != globals_.end()) return it->second;
+  if (declaration.kind != kParam && declaration.kind != kConst) {
+    return Error(use, "`", name, "` must be called, as in `", name, "(x)`");
+  }
+  if (std::ranges::count(callers_ | std::views::keys, &declaration) > 0) {
+    return Error(use, "`", name, "` is defined in terms of itself");
+  }
+  callers_.emplace_back(&declaration, &use);
+  const absl::Cleanup leave = [this, outer = std::exchange(indices_, {})] {
+    callers_.pop_back();
+    indices_ = outer;
+  };
+  const Enter enter(*this, {.owner = &declaration});
+  ABSL_ASSIGN_OR_RETURN(const Value value, declaration.kind == kParam
+                                               ? Param(declaration)
+                                               : Const(declaration));
+  if (const auto* tensor = value.As<Tensor>()) builder_.SetName(*tensor, name);
+  return globals_[name] = value;
+}
+
+Elaborator::Result Elaborator::Param(const Declaration& param) {
+  const std::string& name = param.name.text;
+  std::optional<Bindings::Param> given = module_.bindings.FindParam(name);
+  if (!given && !param.value) {
+    return Error(param.name, "`", name, "` has no value; give it one here or ",
+                 "in `params` (--param=", name, "=...)");
+  }
+  if (!given) {
+    ABSL_ASSIGN_OR_RETURN(const Value value, Evaluate(param.value));
+    const Expr* integer = value.As<Expr>();
+    if (integer == nullptr || integer->type() != DType::kIndex) {
+      return Error(param.value, "a param is an integer, but ",
+                   Describe(builder_, value), "; a `const` may be anything");
+    }
+    if (!param.is_bound) return value;
+    given = {integer->AsInt().value_or(0), true};
+  }
+  if (!given->is_bound) return IntegerValue(given->value);
+  if (given->value < 1 || given->value > kMaxElements) {
+    return Error(param.name, "the bound of `", name,
+                 "` must be a fixed integer from 1 to 2^40");
+  }
+  return builder_.AddSize(name, given->value);
+}
+
+Elaborator::Result Elaborator::Const(const Declaration& constant) {
+  Value value;
+  if (!constant.value || constant.value.kind == Syntax::Kind::kString) {
+    ABSL_ASSIGN_OR_RETURN(value, Weight(constant));
+    return value;
+  }
+  ABSL_ASSIGN_OR_RETURN(value, Evaluate(constant.value));
+  if (!constant.type) return value;
+  return Conform(constant.name, constant.name.text, value, constant.type);
+}
+
+absl::StatusOr<Tensor> Elaborator::Weight(const Declaration& constant) {
+  const Syntax& name = constant.value ? constant.value : constant.name;
+  const std::optional<Bindings::Weight> weight =
+      module_.bindings.FindWeight(name.text);
+  if (!weight) {
+    return Error(name, "no file in `weights` (--weights) has a tensor called `",
+                 name.text, "`");
+  }
+  const Array& values = weight->values;
+  if (constant.type) {
+    ABSL_ASSIGN_OR_RETURN(const Tensor wanted,
+                          Typed(constant.name, *constant.type));
+    const Tensor found = {wanted.name, values.type(), ToShape(values.shape())};
+    if (found != wanted) {
+      return Error(name, "`", wanted.name, "` is declared as ",
+                   TypeString(wanted), ", but in ", weight->path, " `",
+                   name.text, "` is ", TypeString(found));
+    }
+  }
+  return builder_.Constant(values);
+}
+
+absl::StatusOr<Tensor> Elaborator::Typed(const Syntax& name,
+                                         const TypeSyntax& type) {
+  Tensor tensor = {name.text, type.element, {}};
+  for (const Syntax& extent : type.shape) {
+    ABSL_ASSIGN_OR_RETURN(tensor.shape.emplace_back(), Extent(extent));
+  }
+  const absl::Status status = CheckShape(tensor.shape);
+  if (!status.ok()) return Error(name, "`", name.text, "` ", status.message());
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Elaborator::Conform(
+    const Syntax& at, const std::string& name, const Value& value,
+    const std::optional<TypeSyntax>& type) {
+  if (!type) return AsTensor(at, value);
+  ABSL_ASSIGN_OR_RETURN(const Tensor wanted, Typed(at, *type));
+  ABSL_ASSIGN_OR_RETURN(Tensor tensor, AsTensor(at, value, wanted.type));
+  const std::optional<Expr> number =
+      value.As<Tensor>() == nullptr && value.As<List>() == nullptr
+          ? builder_.LiteralOf(tensor)
+          : std::nullopt;
+  if (number) tensor = builder_.Literal(*number, wanted.shape);
+  if (tensor.type == wanted.type && tensor.shape == wanted.shape) return tensor;
+  return Error(at, "`", name, "` is declared as ", TypeString(wanted),
+               ", but its value is ", TypeString(tensor));
+}
+
+// A value for each of the callee's arguments; none for a default.
+absl::StatusOr<Elaborator::List> Elaborator::Match(const Declaration& callee,
+                                                   const Syntax& call,
+                                                   OpArguments arguments) {
+  const std::vector<Formal>& formals = callee.arguments;
+  const auto misuse = [&](const auto&... parts) {
+    return Error(call, "`", call.text, "` ", parts..., "; it takes (",
+                 absl::StrJoin(formals, ", ",
+                               [](std::string* out, const Formal& formal) {
+                                 *out += formal.name.text;
+                               }),
+                 ")");
+  };
+  List values = std::move(arguments.positional);
+  if (values.size() > formals.size()) {
+    return misuse("is given ", values.size(), " arguments");
+  }
+  std::vector<bool> given(values.size(), true);
+  given.resize(formals.size());
+  values.resize(formals.size());
+  for (auto& [keyword, value] : arguments.keywords) {
+    const size_t i =
+        std::ranges::find(formals, keyword,
+                          [](const Formal& f) { return f.name.text; }) -
+        formals.begin();
+    if (i == formals.size()) return misuse("has no parameter `", keyword, "`");
+    if (given[i]) return misuse("is given `", keyword, "` twice");
+    given[i] = true;
+    values[i] = std::move(value);
+  }
+  for (size_t i = 0; i < formals.size(); ++i) {
+    if (given[i] || formals[i].value) continue;
+    return misuse("is not given `", formals[i].name.text, "`");
+  }
+  return values;
+}
+
+Elaborator::Result Elaborator::Invoke(const Declaration& callee,
+                                      const Syntax& call,
+                                      OpArguments arguments) {
+  if (callee.kind == kParam || callee.kind == kConst) {
+    return Error(call, "`", call.text, "` is not a function");
+  }
+  if (std::ranges::count(callers_ | std::views::keys, &callee) > 0) {
+    return Error(call, "`", call.text, "` calls itself");
+  }
+  if (std::ranges::any_of(callee.arguments, &Formal::is_inout)) {
+    return Error(call, "`", call.text,
+                 "` has an `inout` argument, so a spec cannot call it");
+  }
+  ABSL_ASSIGN_OR_RETURN(List values, Match(callee, call, std::move(arguments)));
+  // A call that sees no index is a whole-tensor computation wherever it is.
+  const absl::Cleanup leave = [this, indices = indices_,
+                               subscripted =
+                                   std::exchange(subscripted_, {})]() mutable {
+    callers_.pop_back();
+    indices_ = std::move(indices);
+    subscripted_ = std::move(subscripted);
+  };
+  if (!Varies(values)) indices_.clear();
+  callers_.emplace_back(&callee, &call);
+  const Enter enter(*this, {.owner = &callee});
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Formal& formal = callee.arguments[i];
+    if (values[i].IsNone() && formal.value) {
+      ABSL_ASSIGN_OR_RETURN(values[i], Evaluate(formal.value));
+    }
+    if (formal.type) {
+      ABSL_ASSIGN_OR_RETURN(values[i], Conform(formal.name, formal.name.text,
+                                               values[i], formal.type));
+    }
+    ABSL_RETURN_IF_ERROR(Define(formal.name, {values[i]}));
+  }
+  if (callee.kind == kDef && !callee.body) return Evaluate(callee.value);
+  ABSL_ASSIGN_OR_RETURN(List results, callee.kind == kExtern
+                                          ? CallExtern(callee, values)
+                                          : RunBody(callee));
+  return results.size() == 1 ? results[0] : Value(std::move(results));
+}
+
+// The values of the results, which are tensors unless they are a def's.
+absl::StatusOr<Elaborator::List> Elaborator::RunBody(
+    const Declaration& declaration) {
+  std::map<std::string, int> declared;
+  for (const auto* formals : {&declaration.arguments, &declaration.results}) {
+    for (const Formal& formal : *formals) {
+      if (++declared[formal.name.text] == 1) continue;
+      return Error(formal.name, "`", formal.name.text,
+                   "` is already an argument or a result of `",
+                   declaration.name.text, "`");
+    }
+  }
+  for (const Statement& statement : declaration.body.value()) {
+    ABSL_RETURN_IF_ERROR(Run(statement));
+  }
+  List results;
+  for (const Formal& result : declaration.results) {
+    const Variable* variable = FindVariable(result.name.text);
+    if (variable == nullptr) {
+      return Error(result.name, "the result `", result.name.text,
+                   "` is never assigned");
+    }
+    results.push_back(variable->value);
+  }
+  return results;
+}
+
+absl::StatusOr<Elaborator::List> Elaborator::CallExtern(
+    const Declaration& callee, const List& inputs) {
+  for (const Syntax* symbol : {&callee.value, &callee.cuda_symbol}) {
+    if (!*symbol || RE2::FullMatch(symbol->text, R"([A-Za-z_]\w*)")) continue;
+    return Error(*symbol, "an extern's symbol must be a C identifier");
+  }
+  ExternNode node = {callee.value.text, callee.cuda_symbol.text, {}, {}, {}};
+  for (const Value& input : inputs) {
+    node.inputs.push_back(std::get<Tensor>(input));
+  }
+  if (!callee.body) {
+    for (const Formal& result : callee.results) {
+      ABSL_ASSIGN_OR_RETURN(Tensor tensor,
+                            Typed(result.name, result.type.value()));
+      tensor.name = builder_.NewName(callee.name.text);
+      node.results.push_back(tensor);
+    }
+    const Tensors results = builder_.AddNode({std::move(node)});
+    return List(results.begin(), results.end());
+  }
+  // The body has its own copies of the constants that it uses.
+  const auto outer = globals_;
+  const auto is_size = [](const auto& entry) {
+    const Expr* scalar = entry.second.template As<Expr>();
+    return scalar != nullptr && scalar->type() == DType::kIndex;
+  };
+  std::erase_if(globals_, std::not_fn(is_size));
+  builder_.BeginExtern();
+  ABSL_ASSIGN_OR_RETURN(const List values, RunBody(callee));
+  for (const Value& value : values) {
+    node.results.push_back(std::get<Tensor>(value));
+  }
+  const Tensors results = builder_.EndExtern(std::move(node));
+  std::erase_if(globals_, std::not_fn(is_size));
+  globals_.insert(outer.begin(), outer.end());
+  return List(results.begin(), results.end());
+}
+
+}  // namespace kiln::spec

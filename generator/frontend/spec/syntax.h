@@ -1,0 +1,84 @@
+#ifndef KILN_GENERATOR_FRONTEND_SPEC_SYNTAX_H_
+#define KILN_GENERATOR_FRONTEND_SPEC_SYNTAX_H_
+
+// A spec as it was written.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "generator/frontend/lexer.h"
+#include "ir/dtype.h"
+
+namespace kiln::spec {
+
+// An expression, or a part of one.
+struct Syntax {
+  enum class Kind : uint8_t {
+    kAbsent,  // something optional that was left out
+    kInteger,
+    kReal,
+    kString,
+    kName,
+    kList,        // [parts] or (parts)
+    kOperator,    // the op called `text`, of the parts
+    kComparison,  // operands, with the kName of an op between each two
+    kCall,        // text(parts)
+    kKeyword,     // text = parts[0], in a call
+    kSubscript,   // parts[0][the other parts]
+    kSlice,       // parts[0] : parts[1] : parts[2], in a subscript
+    kEllipsis,    // in a subscript
+    kBinder,      // text < parts[0] <= parts[1], in a subscript
+    kReduction,   // text[a kBinder for each index](the last part)
+  } kind = Kind::kAbsent;
+  Location location = {};
+  std::string text = {};
+  std::vector<Syntax> parts = {};
+  int height = 1;  // of this tree
+
+  explicit operator bool() const { return kind != Kind::kAbsent; }
+};
+
+struct TypeSyntax {
+  DType element = DType::kF32;
+  std::vector<Syntax> shape;
+};
+
+// An argument, a result, or a carry of a scan.
+struct Formal {
+  Syntax name;
+  bool is_inout = false;
+  std::optional<TypeSyntax> type = {};
+  Syntax value = {};  // a default, or a carry's first value
+};
+
+struct Statement {
+  // Names, or one subscript of a name. A `yield` has none.
+  std::vector<Syntax> targets;
+  // For a scan, the kBinder of its turns.
+  Syntax value;
+  Syntax rule;  // from @schedule_rule
+  bool is_scan = false;
+  std::vector<Formal> carries;
+  std::vector<Statement> body;
+};
+
+struct Declaration {
+  enum class Kind : uint8_t { kParam, kConst, kDef, kFunc, kExtern };
+  Kind kind = Kind::kParam;
+  Syntax name;
+  std::optional<TypeSyntax> type;  // of a const
+  bool is_bound = false;           // of a param: `<=`
+  // What follows `=`: a param's or a const's value, a weight's name, a def's
+  // expression, or an extern's symbol.
+  Syntax value;
+  Syntax cuda_symbol;
+  std::vector<Formal> arguments;
+  std::vector<Formal> results;
+  std::optional<std::vector<Statement>> body;
+};
+
+}  // namespace kiln::spec
+
+#endif  // KILN_GENERATOR_FRONTEND_SPEC_SYNTAX_H_
