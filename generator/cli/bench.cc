@@ -18,7 +18,7 @@
 #include "generator/run/call.h"
 #include "generator/run/executable.h"
 #include "generator/run/timing.h"
-#include "ir/array.h"
+#include "generator/worker/harness.h"
 #include "ir/graph.h"
 #include "ir/program.h"
 #include "ir/task.h"
@@ -54,8 +54,11 @@ absl::Status Bench(const Invocation& invocation, Job& job,
   }
 
   const Substitution sizes = samples.Sizes(function).front();
-  const std::vector<Array> inputs = samples.Inputs(function, sizes);
-  const kiln_context context = SharedPool(flags.threads);
+  ABSL_ASSIGN_OR_RETURN(
+      const Arguments arguments,
+      Arguments::Bind(function, samples.Inputs(function, sizes), sizes));
+  Harness harness(arguments.ToCallData(target.gpu()));
+  const kiln_context context = SharedPool(flags.threads.value_or(0));
   const bool whole = program.actions.size() == 1 &&
                      std::holds_alternative<KernelCall>(program.actions[0].op);
   const double budget =
@@ -64,15 +67,15 @@ absl::Status Bench(const Invocation& invocation, Job& job,
 
   ABSL_ASSIGN_OR_RETURN(const Executable executable,
                         Executable::Load(function, program, target, options));
-  ABSL_ASSIGN_OR_RETURN(NativeCall call, executable.Bind(inputs, sizes));
-  ABSL_ASSIGN_OR_RETURN(const double total,
-                        FastestCall(call, &context, budget));
+  const Outcome fastest = harness.Fastest(executable.code(), &context, budget);
+  ABSL_RETURN_IF_ERROR(StatusOf(fastest));
+  const double total = fastest.seconds;
   std::vector<ActionTime> times;
   if (whole) {
     times = {{std::get<KernelCall>(program.actions[0].op).task, total, 1}};
   } else {
     ABSL_ASSIGN_OR_RETURN(times, TimeActions(function, program, target, options,
-                                             inputs, sizes, &context, budget));
+                                             harness, &context, budget));
   }
 
   std::map<std::string, const Task*> tasks;

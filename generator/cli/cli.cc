@@ -31,6 +31,8 @@ constexpr Command kCommands[] = {
     {"show", "SRC... --stage=S", "print a stage of the pipeline", ShowCommand},
     {"check", "SRC...", "compare with the reference", CheckCommand},
     {"bench", "SRC...", "time each function and task", BenchCommand},
+    {"tune", "SRC... --database=F --seconds=N", "search for faster schedules",
+     TuneCommand},
     {"db list", "FILE...", "print the records", DbListCommand},
     {"db verify", "[SRC...] --database=F", "check the records",
      DbVerifyCommand},

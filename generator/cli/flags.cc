@@ -106,7 +106,7 @@ std::vector<Flag> OutputFlags(Flags& f) {
   return {
       {"name", "N", "compile: names the files and the namespace",
        Into(f.library.names.name)},
-      {"out", "PATH", "compile: the folder; db merge: the file", Into(f.out)},
+      {"out", "PATH", "compile, tune: a folder; db merge: a file", Into(f.out)},
       {"runtime", "", "compile: also write the runtime's sources",
        Into(f.runtime)},
       {"namespace", "A::B", "compile: the C++ namespace",

@@ -14,7 +14,7 @@ namespace kiln {
 namespace {
 
 // The command that tunes the same tasks, but for its target and database.
-std::string TuneCommand(const JobOptions& job) {
+std::string HowToTune(const JobOptions& job) {
   std::string command = "kiln tune";
   const auto add = [&](const auto&... parts) {
     absl::StrAppend(&command, " ", ShellQuote(absl::StrCat(parts...)));
@@ -55,7 +55,7 @@ absl::Status Invocation::Review(Job& job) const {
   }
   if (!flags.require_records) return absl::OkStatus();
   const absl::Status covered =
-      job.scheduler.RequireRecords(job.targets, TuneCommand(job_options()));
+      job.scheduler.RequireRecords(job.targets, HowToTune(job_options()));
   const std::string& label = flags.library.names.label;
   if (covered.ok() || label.empty()) return covered;
   return {covered.code(),

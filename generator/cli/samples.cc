@@ -30,6 +30,23 @@
 namespace kiln {
 namespace {
 
+std::string MissingExtern(const std::vector<Action>& actions) {
+  for (const Action& action : actions) {
+    std::string missing;
+    if (const auto* repeat = std::get_if<Repeat>(&action.op)) {
+      missing = MissingExtern(repeat->body);
+    } else if (const auto* call = std::get_if<ExternCall>(&action.op)) {
+      if (dlsym(RTLD_DEFAULT, call->symbol.c_str()) == nullptr) {
+        missing = call->symbol;
+      }
+    }
+    if (!missing.empty()) return missing;
+  }
+  return "";
+}
+
+}  // namespace
+
 absl::Status CheckSizes(const std::map<std::string, int64_t>& sizes,
                         const std::vector<Function>& functions) {
   for (const auto& [name, value] : sizes) {
@@ -52,23 +69,6 @@ absl::Status CheckSizes(const std::map<std::string, int64_t>& sizes,
   }
   return absl::OkStatus();
 }
-
-std::string MissingExtern(const std::vector<Action>& actions) {
-  for (const Action& action : actions) {
-    std::string missing;
-    if (const auto* repeat = std::get_if<Repeat>(&action.op)) {
-      missing = MissingExtern(repeat->body);
-    } else if (const auto* call = std::get_if<ExternCall>(&action.op)) {
-      if (dlsym(RTLD_DEFAULT, call->symbol.c_str()) == nullptr) {
-        missing = call->symbol;
-      }
-    }
-    if (!missing.empty()) return missing;
-  }
-  return "";
-}
-
-}  // namespace
 
 std::string DescribeSizes(const Substitution& sizes) {
   std::string text;

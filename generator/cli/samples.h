@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "generator/cli/flags.h"
 #include "ir/array.h"
@@ -16,6 +17,10 @@
 #include "ir/visit.h"
 
 namespace kiln {
+
+// Fails unless each of `sizes` is a run-time size, and within its bound.
+absl::Status CheckSizes(const std::map<std::string, int64_t>& sizes,
+                        const std::vector<Function>& functions);
 
 // " with T = 17"; empty if there are no sizes.
 std::string DescribeSizes(const Substitution& sizes);

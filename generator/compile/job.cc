@@ -22,13 +22,7 @@ namespace kiln {
 absl::StatusOr<Job> Job::Open(const JobOptions& options) {
   Job job;
   job.max_threads = options.max_threads;
-  for (const std::string& name : options.targets) {
-    ABSL_ASSIGN_OR_RETURN(const Target target, Target::Parse(name));
-    if (std::ranges::count(job.targets, target.name(), &Target::name) == 0) {
-      job.targets.push_back(target);
-    }
-  }
-  if (job.targets.empty()) job.targets.push_back(Target::Host());
+  ABSL_ASSIGN_OR_RETURN(job.targets, Target::ParseAll(options.targets));
   ABSL_ASSIGN_OR_RETURN(
       job.scheduler, Scheduler::Create(options.databases, options.schedules));
   ABSL_ASSIGN_OR_RETURN(job.functions, ReadSources(options.sources));

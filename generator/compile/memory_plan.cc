@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iterator>
 #include <map>
 #include <numeric>
@@ -14,7 +15,7 @@
 namespace kiln {
 namespace {
 
-constexpr double kAllowedWaste = 1.2;
+constexpr int kTightAttempts = 8;
 
 // The pieces that begin and that end at one step.
 struct Events {
@@ -60,13 +61,10 @@ class Arena {
     if (best == gaps_.end()) return Grow(bytes);
     const auto [begin, gap] = *best;
     gaps_.erase(best);
-    // Cutting from an end keeps the rest in one piece. The arena's own ends are
-    // best: a chain of tensors that alternates between them wastes nothing.
-    const bool at_bottom = begin == 0;
-    const bool at_top = gap.end == bytes_;
-    const bool from_top = at_bottom != at_top
-                              ? at_top
-                              : gap.end - gap.warmest < gap.warmest - begin;
+    // Cutting from an end keeps the rest in one piece. A chain of tensors
+    // alternates between the ends of the arena, and so wastes nothing.
+    const bool from_top =
+        gap.freed < 0 ? begin > 0 : gap.end - gap.warmest < gap.warmest - begin;
     if (gap.end - begin > bytes) {
       Gap& rest = gaps_[from_top ? begin : begin + bytes] = gap;
       if (from_top) rest.end -= bytes;
@@ -112,8 +110,7 @@ class Arena {
 // whose nodes hold merged ranges, so that a query sees few of them.
 class Occupancy {
  public:
-  explicit Occupancy(int steps)
-      : steps_(steps), nodes_(4 * size_t{1} * steps) {}
+  explicit Occupancy(int steps) : steps_(steps), nodes_(size_t{4} * steps) {}
 
   // Takes and returns the lowest offset that is free throughout `life`.
   int64_t Take(const Lifetime& life) {
@@ -183,11 +180,12 @@ MemoryPlan PlanInOrder(const std::vector<Lifetime>& lifetimes,
   return {std::move(offsets), arena.bytes(), live_set};
 }
 
-MemoryPlan PlanLargestFirst(const std::vector<Lifetime>& lifetimes, int steps,
-                            int64_t live_set) {
+MemoryPlan PlanLowestFit(const std::vector<Lifetime>& lifetimes,
+                         const std::vector<int>& order, int steps,
+                         int64_t live_set) {
   MemoryPlan plan{std::vector<int64_t>(lifetimes.size()), 0, live_set};
   Occupancy occupancy(steps);
-  for (int i : LargestFirst(lifetimes)) {
+  for (int i : order) {
     plan.offsets[i] = occupancy.Take(lifetimes[i]);
     plan.bytes = std::max(plan.bytes, plan.offsets[i] + lifetimes[i].bytes);
   }
@@ -209,14 +207,19 @@ MemoryPlan PlanMemory(std::vector<Lifetime> lifetimes) {
     for (int i : events.dying) live -= lifetimes[i].bytes;
   }
 
-  MemoryPlan warm = PlanInOrder(lifetimes, timeline, live_set);
-  if (static_cast<double>(warm.bytes) <=
-      kAllowedWaste * static_cast<double>(live_set)) {
-    return warm;
+  const int64_t allowed = live_set + live_set / 5;
+  MemoryPlan best = PlanInOrder(lifetimes, timeline, live_set);
+  std::vector<int> order = LargestFirst(lifetimes);
+  for (int i = 0; i < kTightAttempts && best.bytes > allowed; ++i) {
+    MemoryPlan plan = PlanLowestFit(
+        lifetimes, order, static_cast<int>(timeline.size()), live_set);
+    // What stuck out chooses first next time.
+    std::ranges::stable_partition(order, [&](int piece) {
+      return plan.offsets[piece] + lifetimes[piece].bytes > allowed;
+    });
+    if (plan.bytes < best.bytes) best = std::move(plan);
   }
-  MemoryPlan tight =
-      PlanLargestFirst(lifetimes, static_cast<int>(timeline.size()), live_set);
-  return tight.bytes < warm.bytes ? std::move(tight) : std::move(warm);
+  return best;
 }
 
 }  // namespace kiln

@@ -183,6 +183,7 @@ Choice Scheduler::Choose(const Task& task, const Target& target) {
     choice.source = Choice::Source::kRecord;
     choice.steps = record->steps;
     choice.where = record->where;
+    choice.record = record;
   } else if (!schedules.empty()) {
     choice.source = Choice::Source::kFixed;
     choice.steps = WithPositionalNames(task, schedules.front()->steps);

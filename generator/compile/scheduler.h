@@ -31,6 +31,7 @@ struct Choice {
   Schedule steps;
   Source source = Source::kDefault;
   bool pinned = false;
+  const Record* record = nullptr;  // if that is the source
   std::string key;
   std::string where;  // of the record, the schedule or the first rule
   std::string note;   // anything else that the user should know

@@ -1,9 +1,12 @@
 #include "generator/compile/target.h"
 
+#include <algorithm>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -29,6 +32,19 @@ absl::StatusOr<Target> Target::Parse(std::string_view name) {
   return absl::InvalidArgumentError(absl::StrCat("there is no target `", name,
                                                  "`; the targets are host, ",
                                                  absl::StrJoin(names, ", ")));
+}
+
+absl::StatusOr<std::vector<Target>> Target::ParseAll(
+    const std::vector<std::string>& names) {
+  std::vector<Target> targets;
+  for (const std::string& name : names) {
+    ABSL_ASSIGN_OR_RETURN(const Target target, Parse(name));
+    if (std::ranges::count(targets, target.name(), &Target::name) == 0) {
+      targets.push_back(target);
+    }
+  }
+  if (targets.empty()) targets.push_back(Host());
+  return targets;
 }
 
 std::vector<Target> Target::All() {

@@ -1,7 +1,7 @@
 #ifndef KILN_GENERATOR_COMPILE_TARGET_H_
 #define KILN_GENERATOR_COMPILE_TARGET_H_
 
-#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +22,9 @@ class Target {
   explicit Target(const cuda::Machine& machine) : cuda_(machine) {}
   // The error lists the targets that exist.
   static absl::StatusOr<Target> Parse(std::string_view name);
+  // No two alike; the host if there are no names.
+  static absl::StatusOr<std::vector<Target>> ParseAll(
+      const std::vector<std::string>& names);
   static Target Host() { return Target(cpu::HostMachine()); }
   static std::vector<Target> All();
 

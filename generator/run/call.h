@@ -1,24 +1,20 @@
 #ifndef KILN_GENERATOR_RUN_CALL_H_
 #define KILN_GENERATOR_RUN_CALL_H_
 
-// One call of a compiled function, with memory of its own.
+// What it takes to call a compiled function.
 
-#include <cstddef>
 #include <cstdint>
 #include <map>
-#include <memory>
-#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "generator/worker/harness.h"
 #include "ir/array.h"
 #include "ir/graph.h"
 #include "ir/visit.h"
-#include "runtime/kiln_abi.h"
 #include "targets/cpu/jit.h"
 
 namespace kiln {
@@ -35,6 +31,7 @@ struct Arguments {
 
   // The outputs, then the new value of each inout, as EvaluateFunction gives.
   std::vector<Array> Results() const;
+  CallData ToCallData(bool gpu) const;
 
   std::vector<Array> buffers;  // inputs, then outputs; they share no bytes
   int inputs = 0;
@@ -42,59 +39,18 @@ struct Arguments {
   std::vector<int64_t> sizes;
 };
 
-// The error for what an entry point returned; kOutOfRange for a bad index.
-absl::Status StatusOfCall(int code);
+// A bad index gives kOutOfRange, and a fault kInternal.
+absl::Status StatusOf(const Outcome& outcome);
 
 // Machine code in this process.
 struct NativeCode {
   // `object` defines kEntrySymbol. `externs` is as for LoadedObject::Load.
-  static absl::StatusOr<NativeCode> Load(
-      std::string_view object, bool gpu, int64_t workspace_bytes,
-      std::map<std::string, void*> externs = {});
+  static absl::StatusOr<NativeCode> Load(std::string_view object,
+                                         int64_t workspace_bytes,
+                                         std::map<std::string, void*> externs);
 
   cpu::LoadedObject object;
-  cpu::EntryPoint entry = nullptr;
-  bool gpu = false;
-  int64_t workspace_bytes = 0;
-};
-
-class NativeCall {
- public:
-  // With `misalign`, every pointer is one element past a cache line.
-  static absl::StatusOr<NativeCall> Create(NativeCode code, Arguments arguments,
-                                           bool misalign = false);
-  NativeCall(NativeCall&&) = default;
-  NativeCall& operator=(NativeCall&&) = default;
-
-  bool gpu() const { return code_.gpu; }
-
-  // Poisons the outputs, the workspace and guards around every buffer, makes
-  // one call, and returns Arguments::Results. Writing to a guard or an input is
-  // an error. GPU code ignores `context`.
-  absl::StatusOr<std::vector<Array>> Run(const kiln_context* context);
-
-  // The seconds that `calls` calls take, back to back.
-  absl::StatusOr<double> Time(const kiln_context* context, int64_t calls);
-
- private:
-  struct Region {
-    Array memory;
-    std::span<std::byte> part;  // what lies between the guards
-    std::shared_ptr<std::byte> on_gpu = nullptr;
-    void* pointer = nullptr;  // to the part, as the code sees it
-  };
-
-  NativeCall(NativeCode code, Arguments arguments)
-      : code_(std::move(code)), arguments_(std::move(arguments)) {}
-  absl::Status AddRegion(int64_t bytes, int64_t offset);
-  absl::Status Reset();
-  absl::Status Inspect();
-
-  NativeCode code_;
-  Arguments arguments_;
-  // The buffers, the workspace, then the GPU's error flag.
-  std::vector<Region> regions_;
-  std::vector<void*> pointers_;
+  Harness::Code code;
 };
 
 }  // namespace kiln

@@ -1,5 +1,7 @@
 #include "generator/run/executable.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -13,7 +15,8 @@
 #include "generator/compile/compile.h"
 #include "generator/compile/target.h"
 #include "generator/run/call.h"
-#include "generator/run/gpu.h"
+#include "generator/worker/gpu.h"
+#include "generator/worker/harness.h"
 #include "ir/array.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/evaluator/instruction.h"
@@ -48,12 +51,14 @@ bool RunsHere(const Target& target) {
 }
 
 absl::StatusOr<std::string> ObjectOf(Program program, const Target& target,
-                                     const cuda::Tools& tools) {
+                                     const cuda::Tools& tools,
+                                     cpu::Architecture host) {
   cpu::Library library;
   if (target.gpu()) {
     const cuda::Library device{
         {kEntrySymbol}, "kiln_load", {{target.cuda(), {std::move(program)}}}};
     ABSL_ASSIGN_OR_RETURN(cuda::Code code, cuda::GenerateCode(device, tools));
+    library.architecture = host;
     library.forwarders = std::move(code.forwarders);
   } else {
     library.architecture = target.cpu().architecture;
@@ -89,36 +94,33 @@ absl::StatusOr<Executable> Executable::Load(const Function& function,
                options.tools));
   ABSL_ASSIGN_OR_RETURN(
       executable.code_,
-      NativeCode::Load(object, target.gpu(),
-                       executable.program_.workspace_bytes(), options.externs));
+      NativeCode::Load(object, executable.program_.workspace_bytes(),
+                       options.externs));
   return executable;
-}
-
-absl::StatusOr<NativeCall> Executable::Bind(const std::vector<Array>& inputs,
-                                            const Substitution& sizes,
-                                            bool misalign) const {
-  ABSL_ASSIGN_OR_RETURN(Arguments arguments,
-                        Arguments::Bind(signature_, inputs, sizes));
-  return NativeCall::Create(*code_, std::move(arguments), misalign);
 }
 
 absl::StatusOr<std::vector<Array>> Executable::Run(
     const std::vector<Array>& inputs, const Substitution& sizes,
     const RunOptions& options) const {
-  if (native()) {
-    ABSL_ASSIGN_OR_RETURN(NativeCall call,
-                          Bind(inputs, sizes, options.misalign));
-    const kiln_context threads = {options.threads, SpawnThreads, nullptr};
-    return call.Run(options.threads > 1 ? &threads : nullptr);
-  }
   ABSL_ASSIGN_OR_RETURN(const Arguments arguments,
                         Arguments::Bind(signature_, inputs, sizes));
+  if (native()) {
+    Harness harness(arguments.ToCallData(gpu_), options.misalign);
+    const kiln_context threads = {options.threads, SpawnThreads, nullptr};
+    ABSL_RETURN_IF_ERROR(StatusOf(
+        harness.Run(code(), options.threads > 1 ? &threads : nullptr)));
+    for (size_t i = 0; i < arguments.buffers.size(); ++i) {
+      std::ranges::copy(harness.buffer(i),
+                        arguments.buffers[i].bytes().begin());
+    }
+    return arguments.Results();
+  }
   ProgramRun run{arguments.buffers, arguments.inputs, arguments.sizes};
   for (const auto& [symbol, address] : externs_) {
     run.externs[symbol] = [address](std::span<void* const> buffers) {
       const auto callee = reinterpret_cast<int (*)(void* const*)>(address);
-      return StatusOfCall(callee(buffers.data()) == 0 ? KILN_OK
-                                                      : KILN_EXTERN_FAILED);
+      return StatusOf(
+          {callee(buffers.data()) == 0 ? KILN_OK : KILN_EXTERN_FAILED});
     };
   }
   ABSL_RETURN_IF_ERROR(EvaluateProgram(

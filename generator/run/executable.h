@@ -14,10 +14,12 @@
 #include "absl/status/statusor.h"
 #include "generator/compile/target.h"
 #include "generator/run/call.h"
+#include "generator/worker/harness.h"
 #include "ir/array.h"
 #include "ir/graph.h"
 #include "ir/program.h"
 #include "ir/visit.h"
+#include "targets/cpu/machine.h"
 #include "targets/cuda/assembler.h"
 
 namespace kiln {
@@ -26,8 +28,10 @@ namespace kiln {
 bool RunsHere(const Target& target);
 
 // An object whose kEntrySymbol runs `program`, made as `kiln compile` does.
-absl::StatusOr<std::string> ObjectOf(Program program, const Target& target,
-                                     const cuda::Tools& tools);
+// `tools` and `host` matter only for a GPU target.
+absl::StatusOr<std::string> ObjectOf(
+    Program program, const Target& target, const cuda::Tools& tools = {},
+    cpu::Architecture host = cpu::Architecture::kX86);
 
 struct LoadOptions {
   // Runs the loop evaluator, which reports races and stray accesses, instead of
@@ -64,11 +68,8 @@ class Executable {
                                          const RunOptions& options = {}) const;
 
   bool native() const { return code_.has_value(); }
-  // For timing; only if native().
-  absl::StatusOr<NativeCall> Bind(const std::vector<Array>& inputs,
-                                  const Substitution& sizes = {},
-                                  bool misalign = false) const;
-
+  // Only if native(). It is valid while this executable lives.
+  const Harness::Code& code() const { return code_->code; }
   const Program& program() const { return program_; }
 
  private:

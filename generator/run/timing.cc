@@ -2,12 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <limits>
-#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -20,7 +17,8 @@
 #include "generator/compile/target.h"
 #include "generator/run/call.h"
 #include "generator/run/executable.h"
-#include "generator/run/gpu.h"
+#include "generator/worker/gpu.h"
+#include "generator/worker/harness.h"
 #include "ir/array.h"
 #include "ir/dtype.h"
 #include "ir/expr.h"
@@ -37,9 +35,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Long enough to hide reading the clock, or waiting for a GPU.
-constexpr double kCpuBatchSeconds = 1e-4;
-constexpr double kGpuBatchSeconds = 2e-3;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr char kLapSymbol[] = "kiln_lap";
 
@@ -55,7 +50,7 @@ thread_local Laps laps;
 // Charges the time since the last lap to an action. Its number is how far the
 // one argument is from that of the first lap, since it may be GPU memory.
 int Lap(void* const* buffers) {
-  if (laps.gpu && !WaitForGpu().ok()) return 1;
+  if (laps.gpu && WaitForGpu() != KILN_OK) return 1;
   const Clock::time_point now = Clock::now();
   const auto* mark = static_cast<const char*>(buffers[0]);
   if (laps.first == nullptr) laps.first = mark;
@@ -105,33 +100,10 @@ double CountPoints(const Task& task, const Stage& stage,
 
 }  // namespace
 
-kiln_context SharedPool(std::optional<int> threads) {
-  if (threads) setenv("KILN_NUM_THREADS", std::to_string(*threads).c_str(), 1);
-  kiln_context pool = *kiln_default_context();
-  pool.threads = std::min(pool.threads, threads.value_or(pool.threads));
-  return pool;
-}
-
-absl::StatusOr<double> FastestCall(NativeCall& call,
-                                   const kiln_context* context, double budget) {
-  const double batch = call.gpu() ? kGpuBatchSeconds : kCpuBatchSeconds;
-  double best = kNever;
-  double spent = 0;
-  int64_t calls = 1;
-  do {
-    ABSL_ASSIGN_OR_RETURN(const double seconds, call.Time(context, calls));
-    spent += seconds;
-    best =
-        std::min(best, std::max(seconds / static_cast<double>(calls), 1e-10));
-    calls = static_cast<int64_t>(std::ceil(batch / best));
-  } while (spent < budget);
-  return best;
-}
-
 absl::StatusOr<std::vector<ActionTime>> TimeActions(
     const Function& function, Program program, const Target& target,
-    LoadOptions options, const std::vector<Array>& inputs,
-    const Substitution& sizes, const kiln_context* context, double budget) {
+    LoadOptions options, Harness& harness, const kiln_context* context,
+    double budget) {
   // The first lap starts the clock, and the second is what a lap itself takes.
   const int marks = static_cast<int>(program.constants.size());
   std::vector<ActionTime> best;
@@ -146,12 +118,12 @@ absl::StatusOr<std::vector<ActionTime>> TimeActions(
   ABSL_ASSIGN_OR_RETURN(
       const Executable executable,
       Executable::Load(function, std::move(program), target, options));
-  ABSL_ASSIGN_OR_RETURN(NativeCall call, executable.Bind(inputs, sizes));
   double spent = 0;
   do {
     laps.times.assign(best.size(), {});
-    ABSL_ASSIGN_OR_RETURN(const double seconds, call.Time(context, 1));
-    spent += seconds;
+    const Outcome outcome = harness.Time(executable.code(), context, 1);
+    ABSL_RETURN_IF_ERROR(StatusOf(outcome));
+    spent += outcome.seconds;
     for (size_t i = 0; i < best.size(); ++i) {
       best[i].seconds = std::min(best[i].seconds, laps.times[i].seconds);
       best[i].runs = laps.times[i].runs;

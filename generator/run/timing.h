@@ -2,15 +2,13 @@
 #define KILN_GENERATOR_RUN_TIMING_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "generator/compile/target.h"
-#include "generator/run/call.h"
 #include "generator/run/executable.h"
-#include "ir/array.h"
+#include "generator/worker/harness.h"
 #include "ir/graph.h"
 #include "ir/program.h"
 #include "ir/task.h"
@@ -18,14 +16,6 @@
 #include "runtime/kiln_abi.h"
 
 namespace kiln {
-
-// The shared pool, with `threads` threads unless an earlier call gave it fewer.
-kiln_context SharedPool(std::optional<int> threads);
-
-// The least seconds per call seen in about `budget` seconds, and in one call at
-// least. Short calls are timed in batches.
-absl::StatusOr<double> FastestCall(NativeCall& call,
-                                   const kiln_context* context, double budget);
 
 struct ActionTime {
   std::string name;  // a task's name, an extern's symbol or "copy"
@@ -38,8 +28,8 @@ struct ActionTime {
 // waited for, so its time includes its launch.
 absl::StatusOr<std::vector<ActionTime>> TimeActions(
     const Function& function, Program program, const Target& target,
-    LoadOptions options, const std::vector<Array>& inputs,
-    const Substitution& sizes, const kiln_context* context, double budget);
+    LoadOptions options, Harness& harness, const kiln_context* context,
+    double budget);
 
 // The points that the task's stages visit. `sizes` are the function's, and
 // those that it lacks are at their bounds.

@@ -1,4 +1,4 @@
-#include "generator/run/gpu.h"
+#include "generator/worker/gpu.h"
 
 #include <dlfcn.h>
 
@@ -8,10 +8,6 @@
 #include <optional>
 #include <span>
 
-#include "absl/status/status.h"
-#include "absl/status/status_macros.h"
-#include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "runtime/kiln_abi.h"
 #include "runtime/kiln_cuda_driver.h"
 
@@ -21,6 +17,7 @@ namespace {
 using cuda_driver::DevicePointer;
 using cuda_driver::GetDriver;
 using cuda_driver::Result;
+using cuda_driver::StatusOf;
 
 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
 constexpr int kMajorAttribute = 75;
@@ -33,13 +30,6 @@ Result CallDriver(const char* symbol, Operands... operands) {
   const auto function =
       reinterpret_cast<Result (*)(Operands...)>(dlsym(library, symbol));
   return function ? function(operands...) : cuda_driver::kErrorNotFound;
-}
-
-absl::Status StatusOf(Result result) {
-  if (result == 0) return absl::OkStatus();
-  return absl::InternalError(
-      absl::StrCat(kiln_status_message(cuda_driver::StatusOf(result)),
-                   " (CUDA error ", result, ")"));
 }
 
 std::optional<Gpu> OpenGpu() {
@@ -67,27 +57,25 @@ const std::optional<Gpu>& FindGpu() {
   return gpu;
 }
 
-absl::StatusOr<std::shared_ptr<std::byte>> AllocateOnGpu(size_t bytes) {
+std::shared_ptr<std::byte> AllocateOnGpu(size_t bytes) {
   DevicePointer pointer = 0;
-  ABSL_RETURN_IF_ERROR(StatusOf(GetDriver().allocate(&pointer, bytes)));
+  if (GetDriver().allocate(&pointer, bytes) != 0) return nullptr;
   return std::shared_ptr<std::byte>(
       std::bit_cast<std::byte*>(pointer),
       [pointer](std::byte*) { GetDriver().free(pointer); });
 }
 
-absl::Status CopyToGpu(std::span<const std::byte> from, std::byte* to) {
-  ABSL_RETURN_IF_ERROR(StatusOf(GetDriver().upload(
-      std::bit_cast<DevicePointer>(to), from.data(), from.size(), nullptr)));
-  return WaitForGpu();
+int CopyToGpu(std::span<const std::byte> from, std::byte* to) {
+  const Result result = GetDriver().upload(std::bit_cast<DevicePointer>(to),
+                                           from.data(), from.size(), nullptr);
+  return result == 0 ? WaitForGpu() : StatusOf(result);
 }
 
-absl::Status CopyFromGpu(const std::byte* from, std::span<std::byte> to) {
+int CopyFromGpu(const std::byte* from, std::span<std::byte> to) {
   return StatusOf(CallDriver("cuMemcpyDtoH_v2", static_cast<void*>(to.data()),
                              std::bit_cast<DevicePointer>(from), to.size()));
 }
 
-absl::Status WaitForGpu() {
-  return StatusOf(GetDriver().synchronize_stream(nullptr));
-}
+int WaitForGpu() { return StatusOf(GetDriver().synchronize_stream(nullptr)); }
 
 }  // namespace kiln

@@ -1,0 +1,168 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <ostream>
+#include <set>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "generator/cli/commands.h"
+#include "generator/cli/flags.h"
+#include "generator/cli/samples.h"
+#include "generator/compile/job.h"
+#include "generator/compile/target.h"
+#include "generator/database/database.h"
+#include "generator/database/record.h"
+#include "generator/run/timing.h"
+#include "generator/schedules/schedule_file.h"
+#include "generator/tune/tuner.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kDefaultSeconds = 30;
+constexpr size_t kProgressWidth = 79;
+
+// The file for each target's records.
+absl::StatusOr<std::map<std::string, std::string>> Destinations(
+    const Flags& flags) {
+  const std::vector<std::string>& databases = flags.job.databases;
+  if (databases.empty() && flags.out.empty()) {
+    return absl::InvalidArgumentError(
+        "`kiln tune` needs --database=FILE or --out=FOLDER");
+  }
+  std::map<std::string, std::string> paths;
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Target> targets,
+                        Target::ParseAll(flags.job.targets));
+  for (const Target& target : targets) {
+    const std::string name(target.name());
+    paths[name] = flags.out.empty()
+                      ? databases.back()
+                      : (fs::path(flags.out) / (name + ".jsonl")).string();
+    for (const std::string& path : databases) {
+      if (fs::path(path).stem() == name) paths[name] = path;
+    }
+  }
+  return paths;
+}
+
+void PrintRow(std::ostream& out, int width, const TunedTask& row) {
+  const bool timed = row.after > 0;
+  out << absl::StrFormat(
+      "%-*s  %-15s %4s %10s %10s %8s %8d%s%s\n", width, row.name, row.target,
+      row.uses > 0 ? absl::StrCat(row.uses) : "",
+      timed ? FormatSeconds(row.before) : "-",
+      timed ? FormatSeconds(row.after) : "-",
+      timed ? absl::StrFormat("%.2fx", row.before / row.after) : "-",
+      row.measured, row.note.empty() ? "" : "  ",
+      (row.failed ? "FAILED: " : "") + row.note);
+}
+
+void PrintReport(std::ostream& out, const TuneReport& report) {
+  int width = 5;
+  std::map<std::string, TunedTask> totals;
+  for (const TunedTask& row : report.tasks) {
+    width = std::max(width, static_cast<int>(row.name.size()));
+    TunedTask& total =
+        totals.try_emplace(row.target, "total", row.target, 0).first->second;
+    total.before += row.before * row.uses;
+    total.after += row.after * row.uses;
+    total.measured += row.measured;
+  }
+  out << absl::StrFormat("%-*s  %-15s %4s %10s %10s %8s %8s\n", width, "task",
+                         "target", "uses", "before", "after", "speed-up",
+                         "measured");
+  for (const TunedTask& row : report.tasks) PrintRow(out, width, row);
+  for (const auto& [target, total] : totals) PrintRow(out, width, total);
+  for (const std::string& target : report.skipped_targets) {
+    out << target << ": SKIPPED: the measuring machine cannot run it\n";
+  }
+  out << "failed candidates:" << (report.failures.empty() ? " none\n" : "\n");
+  for (const auto& [reason, failures] : report.failures) {
+    out << "  " << failures.count << " " << reason << ", such as "
+        << failures.example << "\n";
+  }
+  if (report.interrupted) out << "interrupted; what was found is saved\n";
+}
+
+}  // namespace
+
+absl::Status TuneCommand(const Invocation& invocation) {
+  const Flags& flags = invocation.flags;
+  TuneOptions options;
+  options.deadline =
+      absl::Now() + absl::Seconds(flags.seconds.value_or(kDefaultSeconds));
+  if (!flags.task.empty()) {
+    ABSL_ASSIGN_OR_RETURN(options.tasks, Pattern::Create(flags.task));
+  }
+  options.shard = flags.shard;
+  options.shards = flags.shards;
+  options.sizes = flags.sizes;
+  options.runner = flags.runner;
+  options.threads = flags.threads.value_or(0);
+  options.tools = flags.library.tools;
+
+  // The files that it writes are read last, and need not exist yet.
+  ABSL_ASSIGN_OR_RETURN(const auto destinations, Destinations(flags));
+  JobOptions inputs = invocation.job_options();
+  for (const auto& [target, path] : destinations) {
+    std::erase(inputs.databases, path);
+    if (std::error_code error; fs::exists(path, error)) {
+      inputs.databases.push_back(path);
+    }
+  }
+  ABSL_ASSIGN_OR_RETURN(Job job, Job::Open(inputs));
+  ABSL_RETURN_IF_ERROR(CheckSizes(flags.sizes, job.functions));
+  Invocation lenient = invocation;
+  lenient.flags.require_records = false;
+  ABSL_RETURN_IF_ERROR(lenient.Review(job));
+
+  std::set<std::string> written;
+  options.save = [&](const Record& record) {
+    const std::string& path = destinations.at(record.target);
+    written.insert(path);
+    return Database::Update(
+        path, [&](Database& database) { database.Replace(record); });
+  };
+  if (isatty(STDERR_FILENO) != 0) {
+    options.progress = [&](const std::string& line) {
+      invocation.err << "\r\x1b[K" << line.substr(0, kProgressWidth);
+    };
+  }
+  const absl::StatusOr<TuneReport> report = Tune(job, options);
+  options.progress("");
+  ABSL_RETURN_IF_ERROR(report.status());
+  if (report->skipped_targets.size() == job.targets.size()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the measuring machine cannot run ",
+                     absl::StrJoin(report->skipped_targets, " or "),
+                     "; --runner measures on another"));
+  }
+  if (report->tasks.empty() && !flags.task.empty() && flags.shards == 1) {
+    return absl::InvalidArgumentError("--task matches no task");
+  }
+  PrintReport(invocation.out, *report);
+  for (const std::string& path : written) {
+    invocation.out << "wrote " << path << "\n";
+  }
+  if (std::ranges::none_of(report->tasks, &TunedTask::failed)) {
+    return absl::OkStatus();
+  }
+  return absl::InternalError("some tasks could not be tuned");
+}
+
+}  // namespace kiln
