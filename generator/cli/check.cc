@@ -13,6 +13,7 @@
 #include "generator/cli/samples.h"
 #include "generator/compile/job.h"
 #include "generator/compile/target.h"
+#include "generator/quantize/quantize.h"
 #include "generator/run/call.h"
 #include "generator/run/executable.h"
 #include "generator/run/timing.h"
@@ -121,7 +122,8 @@ class Checker {
     if (!accepted_.empty() && SameBytes(results, accepted_)) {
       return absl::OkStatus();
     }
-    ABSL_RETURN_IF_ERROR(CheckFunction(function, inputs_, results, sizes));
+    ABSL_ASSIGN_OR_RETURN(const Function legal, Legalize(function));
+    ABSL_RETURN_IF_ERROR(CheckFunction(legal, inputs_, results, sizes));
     accepted_ = results;
     return absl::OkStatus();
   }

@@ -12,6 +12,7 @@
 #include "generator/passes/fold_views.h"
 #include "generator/passes/layout.h"
 #include "generator/passes/masks.h"
+#include "generator/quantize/quantize.h"
 #include "ir/verify.h"
 
 namespace kiln {
@@ -39,6 +40,10 @@ absl::StatusOr<Function> Optimize(Function function,
        [&](Function f) {
          return InlineExterns(std::move(f), options.gpu, options.allow_extern);
        }},
+      // Before constants, which would turn quantized weights into floats.
+      {"match-qdq", MatchQdq},
+      // Before layouts, which follow from how stages read their operands.
+      {"legalize", Legalize},
       // Before constants, so that a broadcast of one is never written out.
       {"fold-views", FoldViews},
       {"fold-constants", FoldConstants},
