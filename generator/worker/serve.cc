@@ -1,5 +1,6 @@
 #include "generator/worker/serve.h"
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -78,6 +79,7 @@ class Worker {
     const std::pair<std::string_view, int64_t> symbols[] = {
         {"memcpy", std::bit_cast<int64_t>(&memcpy)},
         {"memset", std::bit_cast<int64_t>(&memset)},
+        {"getauxval", std::bit_cast<int64_t>(&getauxval)},
         {"kiln_cuda_call_1", std::bit_cast<int64_t>(&kiln_cuda_call_1)},
         {"kiln_cuda_load_1", std::bit_cast<int64_t>(&kiln_cuda_load_1)}};
     Message reply;
