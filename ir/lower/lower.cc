@@ -67,6 +67,15 @@ std::vector<KernelArgument> Arguments(
 
 }  // namespace
 
+absl::Status CheckSchedule(const Task& task, const Schedule& schedule,
+                           bool gpu) {
+  ABSL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(task, schedule, gpu));
+  ABSL_ASSIGN_OR_RETURN(const Bounds bounds,
+                        InferBounds(plan, ConstantStages(plan)));
+  CodeNotes notes;
+  return BuildLoops(plan, bounds, notes).status();
+}
+
 absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
                              const LowerOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(task, schedule, options.gpu));

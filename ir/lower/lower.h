@@ -21,7 +21,7 @@ struct LowerOptions {
 };
 
 // Applies `schedule` to `task`, infers bounds and builds the loops. Stages that
-// read only constants are evaluated, and become constant arguments. An input
+// read only constants are evaluated, and become constant arguments. A constant
 // that nothing reads any more is not an argument.
 //
 // An unsafe or meaningless step is an InvalidArgument error that starts with
@@ -32,6 +32,11 @@ struct LowerOptions {
 // a barrier behind a guard: edges are cut by inner loops or at the stores.
 absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
                              const LowerOptions& options = {});
+
+// The error that Lower would give for `schedule`, if any, at a small part of
+// its cost.
+absl::Status CheckSchedule(const Task& task, const Schedule& schedule,
+                           bool gpu = false);
 
 }  // namespace kiln
 

@@ -65,16 +65,6 @@ int AddLoop(PlannedStage& stage, const std::string& name, bool domain) {
   return static_cast<int>(stage.loops.size()) - 1;
 }
 
-// i32(a) * i32(b), for narrow integers a and b.
-bool IsWideningProduct(Expr value) {
-  return value.type() == DType::kI32 && value.Is(Op::kMul) &&
-         std::ranges::all_of(value.args(), [](Expr factor) {
-           if (!factor.Is(Op::kCast)) return false;
-           const DType type = factor.arg(0).type();
-           return type == DType::kU8 || type == DType::kI8 ||
-                  type == DType::kI16;
-         });
-}
 
 }  // namespace
 
@@ -216,9 +206,7 @@ absl::Status TensorizeStep(const StepCall& call) {
   if (call.Word(1) != "dot") {
     return call.Refuse("the instructions are `dot` and `mma`");
   }
-  if (stage.kind != StageKind::kReduce || !handle.loop().domain ||
-      stage.combiner != Combiner::Of(Op::kAdd, DType::kI32) ||
-      !IsWideningProduct(stage.values.front())) {
+  if (!handle.loop().domain || !IsDotProduct(stage)) {
     return call.Refuse(
         "`dot` needs a loop of an i32 sum of products of u8, i8 or i16 values");
   }
@@ -250,7 +238,7 @@ absl::Status CheckLoopOrder(const Plan& plan, const PlannedStage& planned) {
     if (loop.kind == LoopKind::kVectorized && stage.kind == StageKind::kSort) {
       return refuse("a sort cannot be vectorized");
     }
-    if (!loop.intrinsic.empty() && !IsWideningProduct(stage.values.front())) {
+    if (!loop.intrinsic.empty() && !IsDotProduct(stage)) {
       return refuse("inlining has changed the product");
     }
     if (loop.kind == LoopKind::kParallel &&

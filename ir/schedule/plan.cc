@@ -101,6 +101,17 @@ absl::Status Plan::Refuse(const Step& step, const std::string& reason) const {
       WithAliases(*task, absl::StrCat("`", ToString(step), "`: ", reason))));
 }
 
+bool IsDotProduct(const Stage& stage) {
+  const Expr value = stage.values.front();
+  return stage.kind == StageKind::kReduce &&
+         stage.combiner == Combiner::Of(Op::kAdd, DType::kI32) &&
+         value.Is(Op::kMul) && std::ranges::all_of(value.args(), [](Expr factor) {
+           if (!factor.Is(Op::kCast)) return false;
+           const DType type = factor.arg(0).type();
+           return type == DType::kU8 || type == DType::kI8 || type == DType::kI16;
+         });
+}
+
 bool IsInRange(Expr read, const std::vector<Expr>& shape) {
   for (size_t i = 0; i < shape.size(); ++i) {
     if (!ProveLe(Index(0), read.arg(i)) ||

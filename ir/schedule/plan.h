@@ -113,6 +113,9 @@ struct Plan {
   absl::Status Refuse(const Step& step, const std::string& reason) const;
 };
 
+// Whether `stage` is an i32 sum of products of two u8, i8 or i16 values.
+bool IsDotProduct(const Stage& stage);
+
 // Whether every index of `read` provably lies inside `shape`.
 bool IsInRange(Expr read, const std::vector<Expr>& shape);
 

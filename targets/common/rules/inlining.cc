@@ -1,0 +1,146 @@
+#include "targets/common/rules/inlining.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "ir/index.h"
+#include "ir/visit.h"
+#include "targets/common/rules/structure.h"
+
+namespace kiln {
+namespace {
+
+// A window with more taps than this reads a padded copy, not guarded loads.
+constexpr double kMostGuardedTaps = 25;
+// Past this, inlining a chain of stencils would grow without end.
+constexpr size_t kMostReads = 48;
+
+bool IsOf(Expr read, const PlannedStage& stage) {
+  return std::ranges::count(stage.stage.results, read.name()) > 0;
+}
+
+// Whether a read that is even now would have uneven parts once inlined, as one
+// through a reshape may.
+bool BreaksVectors(const Plan& plan, const PlannedStage& map,
+                   const PlannedStage& reader, Expr read) {
+  if (std::ranges::all_of(read.args(), [](Expr index) {
+        return !index.node().reads_memory &&
+               Collect(index, Op::kFloorDiv).empty() &&
+               Collect(index, Op::kMod).empty();
+      })) {
+    return false;
+  }
+  const std::vector<Expr> vars = reader.stage.vars();
+  const auto is_even = [&](Expr r, Expr var) {
+    return StrideOf(Flatten(r.args(), plan.FindTensor(r.name())->shape), var)
+        .has_value();
+  };
+  const std::vector<Expr> parts =
+      Stage{.values = ValuesAt(map.stage, read.args())}.reads();
+  return std::ranges::any_of(vars, [&](Expr var) {
+    return is_even(read, var) &&
+           !std::ranges::all_of(parts, [&](Expr r) { return is_even(r, var); });
+  });
+}
+
+bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
+  const Structure s = Structure::Of(plan, map);
+  if (s.stores[0].constant) return false;
+  // Reads that stand still in the innermost loop cost nothing there.
+  const double loads = static_cast<double>(
+      std::ranges::count_if(s.reads, [&](const Stream& stream) {
+        return s.axes == 0 || stream.Uses(s.axes - 1);
+      }));
+  const bool pads = s.reads.size() == 1 && s.reads[0].guarded && s.result_ops <= 1;
+  double uses = 0;
+  for (const PlannedStage* reader : plan.Readers(map)) {
+    const Stage& stage = reader->stage;
+    const std::vector<Expr> all = reader->reads();
+    const double results = Points(Stage{.axes = stage.axes});
+    if (stage.rule == "none") return false;
+    size_t reads = all.size();
+    for (const Expr read : all) {
+      if (!IsOf(read, map)) continue;
+      const double times =
+          (stage.kind == StageKind::kScatter
+               ? std::max(results, Points(stage) / std::max(results, 1.0))
+               : Points(stage)) /
+          std::max(Points(map.stage), 1.0);
+      reads += s.reads.size();
+      if ((IsContraction(stage) && (times > 1 || pads)) || reads > kMostReads ||
+          BreaksVectors(plan, map, *reader, read) ||
+          (pads && Points(stage) > kMostGuardedTaps * results)) {
+        return false;
+      }
+      uses += times;
+    }
+  }
+  const double cost = s.result_ops + loads;
+  return pads || uses * cost <= cost + 2 + uses;
+}
+
+// Whether each index is a constant plus at most one variable of its own.
+bool IsShiftedPoint(Expr read) {
+  std::vector<Expr> seen;
+  for (const Expr index : read.args()) {
+    const std::vector<Term> terms = ToLinear(index).terms;
+    if (terms.empty()) continue;
+    if (terms.size() > 1 || !terms[0].atom.Is(Op::kVar) ||
+        terms[0].coefficient != 1 || std::ranges::count(seen, terms[0].atom) > 0) {
+      return false;
+    }
+    seen.push_back(terms[0].atom);
+  }
+  return true;
+}
+
+bool HasEpilogue(const Plan& plan, const PlannedStage& fold) {
+  const std::vector<const PlannedStage*> readers = plan.Readers(fold);
+  if (readers.size() != 1 || readers[0]->stage.kind != StageKind::kMap ||
+      readers[0]->stage.rule == "none" ||
+      Structure::Of(plan, fold).stores[0].constant) {
+    return false;
+  }
+  std::vector<std::vector<Expr>> places;
+  for (const Expr read : readers[0]->reads()) {
+    if (!IsOf(read, fold)) continue;
+    if (!IsShiftedPoint(read)) return false;
+    if (std::ranges::count(places, read.args()) == 0) {
+      places.push_back(read.args());
+    }
+  }
+  return places.size() == 1 &&
+         Points(readers[0]->stage) <= Points(Stage{.axes = fold.stage.axes});
+}
+
+}  // namespace
+
+void InlineCheapMaps(ScheduleWriter& writer) {
+  const Plan& plan = writer.plan();
+  // Readers first, so that a map sees how often it would really be repeated.
+  for (size_t i = plan.stages.size(); i-- > 0;) {
+    const PlannedStage& stage = plan.stages[i];
+    if (stage.stage.kind == StageKind::kMap && !plan.HasOutput(stage) &&
+        !stage.scheduled && stage.stage.rule != "none" &&
+        IsCheaperInlined(plan, stage)) {
+      writer.Add("inline", {stage.name()});
+    }
+  }
+}
+
+void InlineIntoEpilogues(ScheduleWriter& writer, double longest) {
+  const Plan& plan = writer.plan();
+  for (size_t i = plan.stages.size(); i-- > 0;) {
+    const Stage& stage = plan.stages[i].stage;
+    if (stage.kind == StageKind::kReduce && stage.rule != "none" &&
+        !plan.HasOutput(plan.stages[i]) &&
+        Points(stage) <= longest * Points(Stage{.axes = stage.axes}) &&
+        HasEpilogue(plan, plan.stages[i])) {
+      writer.Add("inline", {stage.name()});
+    }
+  }
+}
+
+}  // namespace kiln

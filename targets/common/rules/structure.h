@@ -1,0 +1,77 @@
+#ifndef KILN_TARGETS_COMMON_RULES_STRUCTURE_H_
+#define KILN_TARGETS_COMMON_RULES_STRUCTURE_H_
+
+// What rules know of a stage: how it moves through memory and how much
+// arithmetic it does. Variables are numbered as Stage::vars() lists them.
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "ir/expr.h"
+#include "ir/schedule/plan.h"
+#include "ir/stage.h"
+
+namespace kiln {
+
+// Stands for a stride that is not the same from one element to the next.
+constexpr int64_t kUneven = std::numeric_limits<int64_t>::max();
+
+constexpr int kLongestRun = 64;
+
+// One read of a stage, or its store.
+struct Stream {
+  Tensor tensor;
+  std::vector<Expr> indices;
+  // For each variable, in elements of the row-major tensor; 0 if unused.
+  std::vector<int64_t> strides;
+  bool constant = false;  // known at build time
+  bool in_fold = false;   // read for each point of the domain
+  bool guarded = false;   // its indices may be out of range
+  bool local = false;     // another stage of the task computes it
+
+  int bytes() const { return ByteSize(tensor.type); }
+  bool Uses(int var) const { return strides[var] != 0; }
+};
+
+struct Structure {
+  static Structure Of(const Plan& plan, const PlannedStage& stage);
+
+  std::string name;
+  StageKind kind = StageKind::kMap;
+  std::vector<Expr> vars = {};
+  std::vector<int64_t> extents = {};  // at their bounds
+  // For each variable, the most lanes over which every stride holds. It is less
+  // than kLongestRun where the variable is divided, as through a reshape.
+  std::vector<int> runs = {};
+  int axes = 0;                  // how many of `vars` are axes
+  int ordered = -1;              // the axis of a scan or a sort
+  std::vector<Stream> reads = {};
+  std::vector<Stream> stores = {};
+  // Arithmetic instructions for each point of the domain, and for each result.
+  double fold_ops = 0;
+  double result_ops = 0;
+  int totals = 0;        // how many values a reduction folds
+  int widest_bytes = 1;  // of the values in the innermost loop
+  // A sum of i32 products of narrow integers, which `dot` can tensorize.
+  bool is_dot = false;
+  bool is_contraction = false;
+  bool has_epilogue = false;  // it is a reduction inlined into a map
+
+  int size() const { return static_cast<int>(vars.size()); }
+};
+
+// Roughly how many vector instructions `exprs` take, loads aside.
+double OperationCount(const std::vector<Expr>& exprs);
+
+// Whether `stage` folds values from two tensors, one of which serves several
+// results in place: a matrix product, or a convolution that mixes channels.
+bool IsContraction(const Stage& stage);
+
+// How many times a stage's innermost statement runs, at most.
+double Points(const Stage& stage);
+
+}  // namespace kiln
+
+#endif  // KILN_TARGETS_COMMON_RULES_STRUCTURE_H_

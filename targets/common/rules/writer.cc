@@ -1,0 +1,71 @@
+#include "targets/common/rules/writer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "ir/schedule/apply.h"
+
+namespace kiln {
+
+ScheduleWriter::ScheduleWriter(const Task& task, bool gpu)
+    : plan_(StartPlan(task, gpu)) {}
+
+std::vector<std::string> ScheduleWriter::LoopsOf(const std::string& name) const {
+  const PlannedStage& stage = *plan_.Producer(name);
+  std::vector<std::string> loops;
+  loops.reserve(stage.order.size());
+  for (const int loop : stage.order) loops.push_back(stage.loops[loop].name);
+  return loops;
+}
+
+bool ScheduleWriter::Add(const std::string& action,
+                         std::vector<Operand> operands,
+                         std::vector<std::string> results) {
+  if (std::ranges::count(operands, Operand("")) > 0) return false;
+  Step step = {std::move(results), action, std::move(operands)};
+  if (!ApplyStep(plan_, step).ok()) return false;
+  schedule_.push_back(std::move(step));
+  return true;
+}
+
+std::string ScheduleWriter::Fresh(const std::string& stem) {
+  return absl::StrCat(stem, ++names_);
+}
+
+ScheduleWriter::Parts ScheduleWriter::Split(const std::string& loop,
+                                            int64_t extent, int64_t factor) {
+  if (factor >= extent) return {"", loop};
+  if (factor == 1) return {loop, ""};
+  const std::string stem = Fresh("l");
+  const Parts parts = {stem + "o", stem + "i"};
+  return Add("split", {loop, factor}, {parts.outer, parts.inner})
+             ? parts
+             : Parts{loop, ""};
+}
+
+std::string ScheduleWriter::Fuse(const std::vector<std::string>& loops) {
+  std::string all;
+  for (const std::string& loop : loops) {
+    if (loop.empty()) continue;
+    if (all.empty()) {
+      all = loop;
+    } else if (std::string both = Fresh("l"); Add("fuse", {all, loop}, {both})) {
+      all = std::move(both);
+    }
+  }
+  return all;
+}
+
+void ScheduleWriter::Reorder(std::vector<std::string> loops) {
+  std::erase(loops, "");
+  if (loops.empty()) return;
+  const PlannedStage& stage = *plan_.Owner(loops.front());
+  if (!std::ranges::is_sorted(loops, {}, [&](const std::string& loop) {
+        return stage.PositionOf(loop);
+      })) {
+    Add("reorder", {loops.begin(), loops.end()});
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,52 @@
+#ifndef KILN_TARGETS_COMMON_RULES_WRITER_H_
+#define KILN_TARGETS_COMMON_RULES_WRITER_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/schedule/plan.h"
+#include "ir/step.h"
+#include "ir/task.h"
+
+namespace kiln {
+
+// Writes a schedule step by step, and keeps the plan that it means so far. A
+// step that is refused is left out. An empty name stands for a loop that does
+// not exist, and steps on it do nothing.
+class ScheduleWriter {
+ public:
+  struct Parts {
+    std::string outer;
+    std::string inner;
+  };
+
+  ScheduleWriter(const Task& task, bool gpu);
+
+  const Plan& plan() const { return plan_; }
+  const Schedule& schedule() const { return schedule_; }
+  // The loops that `stage` has now, outermost first.
+  std::vector<std::string> LoopsOf(const std::string& stage) const;
+
+  // Returns whether the step was accepted.
+  bool Add(const std::string& action, std::vector<Operand> operands,
+           std::vector<std::string> results = {});
+  // A name that starts with `stem` and is not yet in use.
+  std::string Fresh(const std::string& stem);
+
+  // Divides a loop of `extent` turns. No step is needed, and one part is absent,
+  // if `factor` is 1 or covers it.
+  Parts Split(const std::string& loop, int64_t extent, int64_t factor);
+  // One loop for those of `loops` that exist, which must be nested directly.
+  std::string Fuse(const std::vector<std::string>& loops);
+  void Reorder(std::vector<std::string> loops);
+
+ private:
+  Plan plan_;
+  Schedule schedule_;
+  int names_ = 0;
+};
+
+}  // namespace kiln
+
+#endif  // KILN_TARGETS_COMMON_RULES_WRITER_H_

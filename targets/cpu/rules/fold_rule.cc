@@ -1,0 +1,370 @@
+// The rule for reductions. A register tile of accumulators has its lanes along
+// an axis, as in a matrix product, or along the domain, as in a row's sum.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "ir/index.h"
+#include "targets/cpu/rules/loop_choice.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr int kTallest = 14;
+constexpr int kWidest = 8;
+// To start a register tile and leave its loop.
+constexpr double kTileCycles = 12;
+// What a byte that misses a cache adds, given that most of the wait is hidden.
+constexpr double kCyclesPerL2Byte = 1.0 / 320;
+constexpr double kCyclesPerL3Byte = 1.0 / 48;
+
+double Real(int64_t n) { return static_cast<double>(n); }
+
+bool UsesAny(const Stream& stream, const std::vector<int>& vars) {
+  return std::ranges::any_of(vars, [&](int var) { return stream.Uses(var); });
+}
+
+class FoldRule {
+ public:
+  explicit FoldRule(const LoopRequest& request)
+      : request_(request), s_(request.stage), machine_(request.machine) {
+    for (int i = 0; i < s_.size(); ++i) {
+      lengths_.push_back(request.length(i));
+      means_.push_back(MeanLength(request, i));
+      (i < s_.axes ? results_ : steps_) *= means_.back();
+    }
+  }
+
+  std::vector<LoopChoice> Choices() && {
+    choices_.push_back(
+        {.cycles = results_ * (kTileCycles + s_.result_ops +
+                               steps_ * std::max<double>(machine_.fma_latency,
+                                                         s_.fold_ops))});
+    for (int v = 0; v < s_.size(); ++v) {
+      if (!request_.CanVectorize(v)) continue;
+      for (const std::vector<int>& rows : RowSets(v)) {
+        if (v < s_.axes) {
+          AddAxisTiles(v, rows);
+        } else if (rows.size() <= 1) {
+          AddDomainTiles(v, rows);
+        }
+      }
+    }
+    return std::move(choices_);
+  }
+
+ private:
+  // No rows, one axis, or two neighbours of which the inner is whole.
+  std::vector<std::vector<int>> RowSets(int v) const {
+    std::vector<std::vector<int>> sets = {{}};
+    int previous = -1;
+    for (int a = 0; a < s_.axes; ++a) {
+      if (a == v || lengths_[a] == 1) continue;
+      sets.push_back({a});
+      if (previous >= 0 && s_.is_contraction && lengths_[a] == s_.extents[a] &&
+          s_.vars[a].arg(0).AsInt() &&
+          std::ranges::all_of(s_.reads, [&](const Stream& read) {
+            return !read.in_fold || read.Uses(a) == read.Uses(previous);
+          })) {
+        sets.push_back({previous, a});
+      }
+      previous = a;
+    }
+    return sets;
+  }
+
+  // How many results of the tile share each element of `read`.
+  double Reuse(const Stream& read) const {
+    double reuse = 1;
+    for (int a = 0; a < s_.axes; ++a) reuse *= read.Uses(a) ? 1 : means_[a];
+    return reuse;
+  }
+
+  bool ShouldPack(const Stream& read, int v) const {
+    if (!read.in_fold || read.guarded || DimensionOf(s_, read, v) < 0 ||
+        std::ranges::count(s_.reads, read.tensor.name, [](const Stream& other) {
+          return other.tensor.name;
+        }) > 1) {
+      return false;
+    }
+    if (read.constant) return true;
+    if (read.strides[v] != 1) return Reuse(read) >= 2;
+    // Rows far apart crowd into a few cache sets and defeat the prefetchers.
+    double spread = 0;
+    for (int k = s_.axes; k < s_.size(); ++k) {
+      spread += Real(lengths_[k] - 1) * Real(read.strides[k]) * read.bytes();
+    }
+    return s_.is_contraction && Reuse(read) >= 24 &&
+           spread > Real(machine_.l1_bytes) / 2;
+  }
+
+  // The domain variable along which `dot` finds four neighbours in each operand.
+  int DotVariable(const LoopChoice& choice) const {
+    if (!s_.is_dot) return -1;
+    const int k = FoldOrder(s_).back();
+    for (int i = 0; i < std::ssize(s_.reads); ++i) {
+      const Stream& read = s_.reads[i];
+      if (!read.in_fold) continue;
+      const bool packed = std::ranges::count(choice.packed, i) > 0;
+      if (read.bytes() != 1 ||
+          (packed ? DimensionOf(s_, read, k) < 0
+                  : read.Uses(choice.vector) || read.strides[k] != 1)) {
+        return -1;
+      }
+    }
+    return lengths_[k] > 2 ? k : -1;
+  }
+
+  // Loads for one point of the domain: per tile, per row, per vector, or both.
+  struct Loads {
+    double once = 0;
+    double per_row = 0;
+    double per_vector = 0;
+    double per_both = 0;
+
+    double For(double m, double n) const {
+      return once + per_row * m + per_vector * n + per_both * m * n;
+    }
+  };
+
+  Loads LoadsOf(const LoopChoice& choice, int lanes) const {
+    Loads loads;
+    for (int i = 0; i < std::ssize(s_.reads); ++i) {
+      const Stream& read = s_.reads[i];
+      if (!read.in_fold) continue;
+      const double cost = std::ranges::count(choice.packed, i) > 0
+                              ? 1
+                              : MoveCost(read, choice.vector, lanes);
+      if (read.Uses(choice.vector)) {
+        (UsesAny(read, choice.rows) ? loads.per_both : loads.per_vector) += cost;
+      } else {
+        (UsesAny(read, choice.rows) ? loads.per_row : loads.once) += cost;
+      }
+    }
+    return loads;
+  }
+
+  double OpsPerStep(const LoopChoice& choice) const {
+    if (choice.dot >= 0) return machine_.has_dot ? 1 : 2;
+    return std::max(s_.fold_ops, 1.0);
+  }
+
+  // One point of the domain, in a tile of m rows of n vectors.
+  double StepCycles(double ops_each, const Loads& loads, double m, double n) const {
+    const double ops = ops_each * m * n;
+    const double moves = loads.For(m, n);
+    // A tile that only just covers the latency stalls at every hiccup.
+    const double latency = machine_.fma_latency * (s_.totals > 1 ? 1.5 : 1.15);
+    return std::max({ops / machine_.fma_per_cycle, moves / machine_.loads_per_cycle,
+                     s_.is_dot ? 1 : latency}) +
+           0.02 * moves + 0.1;
+  }
+
+  bool Fits(const LoopChoice& choice, const Loads& loads, int m, int n) const {
+    const int held = loads.per_row > 0 && loads.per_vector > 0 ? std::min(m, n) : 0;
+    const int spare = choice.dot >= 0 && !machine_.has_dot ? 3
+                      : s_.fold_ops > 1 && choice.dot < 0  ? 3
+                      : !machine_.has_fma || held == 0     ? 2
+                                                           : 1;
+    return m * n * s_.totals + held + spare <= machine_.vector_registers;
+  }
+
+  // What it takes to finish one vector of results.
+  double FinishCycles(const LoopChoice& choice, int64_t m) const {
+    const int across = m >= 2 ? choice.rows.back() : -1;
+    double moves = 0;
+    for (const Stream& read : s_.reads) {
+      if (!read.in_fold) moves += MoveCost(read, choice.vector, choice.lanes, across) / 2;
+    }
+    for (const Stream& store : s_.stores) {
+      moves += MoveCost(store, choice.vector, choice.lanes, across) * 0.7;
+    }
+    // Transposes work on four rows at a time.
+    return s_.result_ops / 2.5 +
+           moves * (moves > 3 ? Real(RoundUp(m, 4)) / Real(m) : 1);
+  }
+
+  // How many times the loops over the other axes run those of `choice`.
+  double Repeats(const LoopChoice& choice) const {
+    double repeats = results_;
+    for (const int row : choice.rows) repeats /= means_[row];
+    return choice.vector < s_.axes ? repeats / means_[choice.vector] : repeats;
+  }
+
+  void AddAxisTiles(int v, const std::vector<int>& rows) {
+    LoopChoice base = {.vector = v,
+                       .lanes = std::min(request_.lanes(), s_.runs[v]),
+                       .rows = rows};
+    bool packs_constant = false;
+    for (int i = 0; i < std::ssize(s_.reads); ++i) {
+      if (!ShouldPack(s_.reads[i], v)) continue;
+      base.packed.push_back(i);
+      packs_constant |= s_.reads[i].constant;
+    }
+    base.dot = DotVariable(base);
+    const Loads loads = LoadsOf(base, base.lanes);
+    const double ops = OpsPerStep(base);
+    const double steps = base.dot >= 0 ? steps_ / 4 : steps_;
+    int64_t row_count = 1;
+    for (const int row : rows) row_count *= lengths_[row];
+
+    std::vector<std::vector<Piece>> heights;
+    for (int m = rows.empty() ? 1 : 2;
+         m <= std::min<int64_t>(row_count, kTallest); ++m) {
+      heights.push_back(Pieces(request_, rows, m));
+    }
+    std::vector<LoopChoice> tiles;
+    for (int n = 1; n <= std::min<int64_t>(CeilDiv(lengths_[v], base.lanes), kWidest);
+         ++n) {
+      base.vectors = n;
+      if (packs_constant && !request_.tile[v].AlignedTo(base.panel())) continue;
+      const std::vector<Piece> widths = Pieces(request_, {v}, base.panel());
+      LoopChoice best = base;
+      best.cycles = -1;
+      for (const std::vector<Piece>& pieces : heights) {
+        const int m = static_cast<int>(pieces.front().size);
+        if (!Fits(base, loads, m, n)) break;
+        double cycles = 0;
+        for (const Piece& down : pieces) {
+          const double finish = FinishCycles(base, down.size);
+          for (const Piece& along : widths) {
+            const double vectors = Real(CeilDiv(along.size, base.lanes));
+            cycles += down.count * along.count *
+                      (steps * StepCycles(ops, loads, Real(down.size), vectors) +
+                       Real(down.size) * vectors * finish + kTileCycles);
+          }
+        }
+        // Each shape of tile is more code, and fused rows need divisions.
+        cycles *= Repeats(base) * (1 + 0.002 * Real(std::ssize(pieces) + std::ssize(widths) +
+                                                    std::ssize(rows)));
+        if (best.cycles < 0 || cycles < best.cycles) {
+          best.cycles = cycles;
+          best.height = m;
+        }
+      }
+      if (best.cycles >= 0) tiles.push_back(std::move(best));
+    }
+    std::ranges::stable_sort(tiles, {}, &LoopChoice::cycles);
+    tiles.resize(std::min<size_t>(tiles.size(), 3));
+    for (LoopChoice& tile : tiles) {
+      if (tile.cycles < 2 * cheapest_) AddOrders(std::move(tile));
+    }
+  }
+
+  // Adds `choice` with its panels outside the rows, and inside.
+  void AddOrders(LoopChoice choice) {
+    std::vector<int64_t> region = lengths_;
+    const int first = FoldOrder(s_).front();
+    if (steps_ > kLongestFold && !s_.has_epilogue && choice.height > 1 &&
+        s_.is_contraction) {
+      const int64_t blocks = CeilDiv(static_cast<int64_t>(steps_), kLongestFold / 3);
+      choice.block = CeilDiv(lengths_[first], blocks);
+      if (choice.block > 4) choice.block = RoundUp(choice.block, 4);
+      region[first] = choice.block;
+    }
+    for (const int i : choice.packed) {
+      const Stream& read = s_.reads[i];
+      if (read.constant) continue;
+      choice.cycles += BytesTouched(s_, read, lengths_) / machine_.vector_bytes *
+                       (read.strides[choice.vector] == 1 ? 1.5 : 3.5);
+    }
+    for (const bool outside : {true, false}) {
+      LoopChoice ordered = choice;
+      ordered.panels_outside = outside;
+      ordered.cycles += RefetchCycles(ordered, region) * Real(lengths_[first]) /
+                        Real(region[first]);
+      cheapest_ = std::min(cheapest_, ordered.cycles);
+      choices_.push_back(std::move(ordered));
+    }
+  }
+
+  // What it costs to read operands again for each register tile, by the cache
+  // that holds everything touched between two reads.
+  double RefetchCycles(const LoopChoice& choice, std::vector<int64_t> region) const {
+    if (!s_.is_contraction) return 0;
+    const int v = choice.vector;
+    // Axes that every operand follows are outside both loops.
+    double batches = 1;
+    for (int a = 0; a < s_.axes; ++a) {
+      if (a != v && IsBatch(s_, a)) batches *= Real(std::exchange(region[a], 1));
+    }
+    std::vector<int64_t> one_panel = region;
+    one_panel[v] = std::min(choice.panel(), region[v]);
+    std::vector<int64_t> one_row = region;
+    double row_tiles = 1;
+    for (int a = 0; a < s_.axes; ++a) {
+      if (a != v) row_tiles *= Real(std::exchange(one_row[a], 1));
+    }
+    if (!choice.rows.empty()) one_row[choice.rows.back()] = choice.height;
+    row_tiles = std::max(row_tiles / choice.height, 1.0);
+    std::vector<int64_t> one_tile = one_row;
+    one_tile[v] = one_panel[v];
+    const double panels = Real(CeilDiv(region[v], choice.panel()));
+
+    const auto per_byte = [&](const std::vector<int64_t>& between) {
+      double bytes = 0;
+      for (const Stream& read : s_.reads) bytes += BytesTouched(s_, read, between);
+      return kCyclesPerL2Byte * MissRate(bytes, machine_.l1_bytes) +
+             kCyclesPerL3Byte * MissRate(bytes, machine_.l2_bytes);
+    };
+    const double near = per_byte(one_tile);
+    const double far = per_byte(choice.panels_outside ? one_panel : one_row);
+    double cycles = 0;
+    for (const Stream& read : s_.reads) {
+      if (!read.in_fold) continue;
+      const bool in_panels = read.Uses(v);
+      cycles += BytesTouched(s_, read, region) *
+                ((in_panels ? row_tiles : panels) - 1) *
+                (in_panels == choice.panels_outside ? near : far);
+    }
+    return cycles * batches;
+  }
+
+  void AddDomainTiles(int v, const std::vector<int>& rows) {
+    const int lanes = std::min(request_.lanes(), s_.runs[v]);
+    LoopChoice choice = {.vector = v, .rows = rows};
+    const Loads loads = LoadsOf(choice, lanes);
+    // Unrolling rows pays only if they share loads, or each is too short.
+    const int tallest = rows.empty() ? 1 : std::min<int64_t>(lengths_[rows[0]], 4);
+    for (int n = 1; n <= 4 && n * lanes <= s_.runs[v]; n *= 2) {
+      if (n > 1 && lengths_[v] <= int64_t{n} / 2 * lanes) break;
+      choice.lanes = n * lanes;
+      for (int m = rows.empty() ? 1 : 2; m <= tallest; m *= 2) {
+        if (!Fits(choice, loads, m, n) || (m > 1 && loads.per_vector == 0)) break;
+        const double turns =
+            steps_ / means_[v] * Real(CeilDiv(lengths_[v], choice.lanes));
+        const double across =
+            (n - 1 + 2 * std::bit_width(static_cast<unsigned>(lanes - 1))) *
+            (s_.totals > 1 ? 3 : 0.6);
+        choice.height = m;
+        choice.cycles =
+            results_ / m *
+            (turns * StepCycles(OpsPerStep(choice), loads, m, n) +
+             m * (across + s_.result_ops / 2) + kTileCycles / 2);
+        choices_.push_back(choice);
+      }
+    }
+  }
+
+  const LoopRequest& request_;
+  const Structure& s_;
+  const Machine& machine_;
+  std::vector<int64_t> lengths_;
+  std::vector<double> means_;
+  double results_ = 1;
+  double steps_ = 1;
+  double cheapest_ = 1e300;
+  std::vector<LoopChoice> choices_;
+};
+
+}  // namespace
+
+std::vector<LoopChoice> FoldChoices(const LoopRequest& request) {
+  return FoldRule(request).Choices();
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,113 @@
+// The rule for stages with no domain: vectors along one axis, transposed in
+// registers where a tensor runs along another.
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+#include "ir/index.h"
+#include "targets/cpu/rules/loop_choice.h"
+
+namespace kiln::cpu {
+namespace {
+
+// With this many operations in a chain, one vector cannot keep a core busy.
+constexpr double kLongChain = 12;
+constexpr double kLoopCycles = 3;
+
+// Whether the axis before `axis` continues it in every tensor.
+bool Continues(const LoopRequest& request, int axis) {
+  const Structure& s = request.stage;
+  const auto continues = [&](const Stream& stream) {
+    return !stream.guarded && stream.strides[axis] != kUneven &&
+           stream.strides[axis - 1] == stream.strides[axis] * s.extents[axis];
+  };
+  return s.vars[axis].arg(0).AsInt() && request.length(axis) == s.extents[axis] &&
+         axis - 1 != s.ordered && s.runs[axis] == kLongestRun &&
+         s.runs[axis - 1] == kLongestRun &&
+         (request.sliding < 0 || request.tile[axis - 1].source != request.sliding) &&
+         std::ranges::all_of(s.reads, continues) &&
+         std::ranges::all_of(s.stores, continues);
+}
+
+// How many axes to fuse with a short `vector` axis so that lanes are not wasted.
+int AxesToMerge(const LoopRequest& request, int vector) {
+  int merged = 0;
+  for (int64_t length = request.length(vector);
+       length < kLongestRun && length % (int64_t{2} * request.lanes()) != 0 &&
+       vector - merged > 0 && Continues(request, vector - merged);) {
+    length *= request.length(vector - ++merged);
+  }
+  return merged;
+}
+
+void Estimate(const LoopRequest& request, LoopChoice& choice) {
+  const Structure& s = request.stage;
+  const int v = choice.vector;
+  const int lanes = std::min(choice.lanes, request.lanes());
+  const int across = choice.rows.empty() ? -1 : choice.rows.front();
+  double loads = 0;
+  for (const Stream& read : s.reads) {
+    if (v < 0 || read.Uses(v)) loads += MoveCost(read, v, lanes, across);
+  }
+  double stores = 0;
+  for (const Stream& store : s.stores) stores += MoveCost(store, v, lanes, across);
+  double each = std::max({s.result_ops / 2.5, loads / request.machine.loads_per_cycle,
+                          stores * 0.8}) +
+                0.05 * (s.result_ops + loads + stores);
+  const int64_t side_by_side = choice.panel() / lanes * choice.height;
+  each *= 1 + (s.result_ops >= kLongChain ? 0.4 : 0.1) /
+                  static_cast<double>(std::min<int64_t>(side_by_side, 4));
+  if (s.ordered >= 0) each += 4;
+
+  double lines = 1;
+  double length = 1;
+  for (int i = 0; i < s.axes; ++i) {
+    (i <= v && i >= v - choice.merged ? length : lines) *= MeanLength(request, i);
+  }
+  const int64_t whole = std::max<int64_t>(static_cast<int64_t>(length + 0.5), 1);
+  // A partial vector moves in pieces.
+  const double partial =
+      std::max(std::popcount(static_cast<uint64_t>(whole % lanes)) - 1, 0);
+  choice.cycles = lines * (static_cast<double>(CeilDiv(whole, lanes)) * each +
+                           partial * (loads + stores) / 2 +
+                           (v < 0 ? 0 : kLoopCycles / choice.height));
+}
+
+}  // namespace
+
+std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
+  const Structure& s = request.stage;
+  std::vector<LoopChoice> choices = {{}};
+  for (int v = 0; v < s.axes && s.kind != StageKind::kSort; ++v) {
+    if (!request.CanVectorize(v)) continue;
+    const int native = std::min(request.lanes(), s.runs[v]);
+    const int merged = AxesToMerge(request, v);
+    const int widest = s.result_ops >= kLongChain && s.result_ops < 60 ? 4 : 2;
+    for (int n = 1; n <= widest && n * native <= s.runs[v]; n *= 2) {
+      if (n > 1 && merged == 0 && request.length(v) <= int64_t{n} / 2 * native) break;
+      choices.push_back({.vector = v, .merged = merged, .lanes = n * native});
+    }
+    for (int u = 0; u < s.axes && s.ordered < 0; ++u) {
+      const auto transposes = [&](const Stream& stream) {
+        return stream.strides[u] == 1 && stream.strides[v] > 2;
+      };
+      if (u == v || !request.CanVectorize(u) ||
+          (std::ranges::none_of(s.reads, transposes) &&
+           std::ranges::none_of(s.stores, transposes))) {
+        continue;
+      }
+      choices.push_back(
+          {.vector = v,
+           .lanes = native,
+           .rows = {u},
+           .height = static_cast<int>(std::min<int64_t>(
+               request.length(u), s.result_ops >= kLongChain ? 4 : 8))});
+    }
+  }
+  for (LoopChoice& choice : choices) Estimate(request, choice);
+  return choices;
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,167 @@
+#include "targets/cpu/rules/rules.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/log/log.h"
+#include "ir/index.h"
+#include "ir/lower/lower.h"
+#include "targets/common/rules/cluster.h"
+#include "targets/common/rules/inlining.h"
+#include "targets/common/rules/writer.h"
+#include "targets/cpu/rules/tiling.h"
+#include "targets/cpu/rules/write_tiling.h"
+
+namespace kiln::cpu {
+namespace {
+
+// Gives threads something to divide in a long reduction with few results.
+void ChunkLongReductions(ScheduleWriter& writer) {
+  constexpr double kLong = 1 << 16;
+  constexpr double kFewResults = 32;
+  constexpr int64_t kChunks = 16;
+  const Plan& plan = writer.plan();
+  for (size_t i = plan.stages.size(); i-- > 0;) {
+    const Structure s = Structure::Of(plan, plan.stages[i]);
+    const Stage& stage = plan.stages[i].stage;
+    const double results = Points(Stage{.axes = stage.axes});
+    if (s.kind != StageKind::kReduce || stage.rule == "none" ||
+        s.stores[0].constant || results > kFewResults ||
+        Points(stage) < kLong * results) {
+      continue;
+    }
+    const std::vector<int> order = FoldOrder(s);
+    const auto cut = std::ranges::find_if(
+        order, [&](int var) { return s.extents[var] >= kChunks; });
+    if (cut == order.end()) continue;
+    // Chunks of bounded length also bound the rounding error of a huge sum.
+    const auto chunks =
+        std::max(kChunks, static_cast<int64_t>(Points(stage) / results / kLong));
+    writer.Add("rfactor",
+               {writer.LoopsOf(s.name)[*cut],
+                RoundUp(CeilDiv(s.extents[*cut], chunks),
+                        *cut == order.back() ? kLongestRun : 1)},
+               {writer.Fresh("partial")});
+  }
+}
+
+// The open stage with the most results, of those that no open stage reads.
+int NextSink(const StageGraph& graph, const std::vector<bool>& open) {
+  int sink = -1;
+  int64_t most = -1;
+  for (int i = 0; i < graph.size(); ++i) {
+    const int64_t results = graph.stages[i].stores[0].tensor.MaxElements();
+    if (open[i] && results >= most &&
+        std::ranges::none_of(graph.readers[i], [&](int r) { return open[r]; })) {
+      sink = i;
+      most = results;
+    }
+  }
+  return sink;
+}
+
+// One way to rewrite a task's stages, and the schedules that follow from it.
+class Composer {
+ public:
+  Composer(ScheduleWriter rewritten, const Machine& machine)
+      : start_(std::move(rewritten)),
+        machine_(machine),
+        graph_(StageGraph::Of(start_.plan())),
+        tiler_(graph_, machine) {}
+
+  // Takes for each cluster its tiling of that `rank`, 0 being the cheapest, or
+  // with no rank leaves every stage on its own.
+  Candidate Compose(std::optional<size_t> rank, const TilingStyle& style) {
+    ScheduleWriter writer = start_;
+    std::vector<bool> open = graph_.keeps_its_loops;
+    for (int i = 0; i < graph_.size(); ++i) {
+      if (open[i]) writer.Add("root", {graph_.stages[i].name});
+    }
+    open.flip();
+    double cycles = 0;
+    for (int sink; (sink = NextSink(graph_, open)) >= 0;) {
+      std::vector<bool> offered = open;
+      if (!rank) offered.assign(open.size(), false);
+      std::vector<Tiling>& tilings = searches_[{offered, sink}];
+      if (tilings.empty()) tilings = tiler_.Search(offered, sink);
+      const Tiling& tiling = tilings[std::min(rank.value_or(0), tilings.size() - 1)];
+      WriteTiling(graph_, machine_, tiling, style, writer);
+      for (const Member& member : tiling.cluster.members) open[member.stage] = false;
+      cycles += tiling.cycles;
+    }
+    return {writer.schedule(), cycles * (1 + 0.01 * style.choice)};
+  }
+
+ private:
+  ScheduleWriter start_;
+  const Machine& machine_;
+  StageGraph graph_;
+  Tiler tiler_;
+  std::map<std::pair<std::vector<bool>, int>, std::vector<Tiling>> searches_;
+};
+
+ScheduleWriter Rewritten(const Task& task) {
+  ScheduleWriter writer(task, /*gpu=*/false);
+  InlineCheapMaps(writer);
+  ChunkLongReductions(writer);
+  InlineIntoEpilogues(writer, kLongestFold);
+  return writer;
+}
+
+// The distinct schedules that lowering accepts. The numeric footprints are a
+// little bolder than its proofs, so not every proposal is.
+class Shortlist {
+ public:
+  explicit Shortlist(const Task& task) : task_(task) {}
+
+  bool Offer(Candidate candidate) {
+    std::string text;
+    for (const Step& step : candidate.schedule) text += ToString(step);
+    if (!seen_.insert(text).second) return false;
+    if (const absl::Status status = CheckSchedule(task_, candidate.schedule);
+        !status.ok()) {
+      VLOG(1) << status.message();
+      return false;
+    }
+    candidates_.push_back(std::move(candidate));
+    return true;
+  }
+
+  std::vector<Candidate>& candidates() { return candidates_; }
+
+ private:
+  const Task& task_;
+  std::set<std::string> seen_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace
+
+std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
+                                  int count) {
+  Composer composer(Rewritten(task), machine);
+  Shortlist list(task);
+  std::vector<Candidate>& candidates = list.candidates();
+  list.Offer(composer.Compose(0, {})) ||
+      list.Offer(composer.Compose(0, {.bundles = false})) ||
+      list.Offer(composer.Compose(std::nullopt, {})) || list.Offer({});
+  if (count == 1) return std::move(candidates);
+
+  list.Offer(composer.Compose(std::nullopt, {}));
+  list.Offer(composer.Compose(0, {.bundles = false}));
+  for (int i = 1; i < 2 * count && std::ssize(candidates) < count; ++i) {
+    list.Offer(composer.Compose(i, {}));
+    list.Offer(composer.Compose(i / 8, {.choice = i % 8}));
+  }
+  std::ranges::stable_sort(candidates.begin() + 1, candidates.end(), {},
+                           &Candidate::cost);
+  candidates.resize(std::min<size_t>(candidates.size(), count));
+  return std::move(candidates);
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,291 @@
+#include "targets/cpu/rules/tiling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "ir/index.h"
+
+namespace kiln::cpu {
+namespace {
+
+using Role = Member::Role;
+
+// Below this, waking other threads costs more than they save.
+constexpr double kParallelCycles = 16000;
+constexpr double kStageCycles = 10;
+constexpr double kCyclesPerL2Byte = 1.0 / 96;
+constexpr double kCyclesPerL3Byte = 1.0 / 40;
+
+double Real(int64_t n) { return static_cast<double>(n); }
+
+// The thread count is unknown, so idle threads are charged for several counts,
+// the smaller ones most.
+double Imbalance(int64_t units, double ragged) {
+  constexpr std::pair<int, double> kWeights[] = {
+      {2, 0.5}, {4, 0.03}, {8, 0.008}, {16, 0.003}};
+  double factor = 1;
+  for (const auto& [threads, weight] : kWeights) {
+    const double longest = Real(CeilDiv(units, threads)) * threads;
+    factor += weight * (longest / (Real(units) * ragged) - 1);
+  }
+  return factor;
+}
+
+std::vector<int64_t> SizesToTry(int64_t extent) {
+  std::set<int64_t> sizes = {std::max<int64_t>(extent, 1)};
+  for (int64_t size = 1; size < extent; size *= 2) {
+    sizes.insert(size);
+    if (3 * size < extent) sizes.insert(3 * size);
+  }
+  for (int64_t parts = 2; parts <= 32 && parts <= extent; parts *= 2) {
+    for (const int64_t multiple : {1, 6, 16}) {
+      sizes.insert(std::min(RoundUp(CeilDiv(extent, parts), multiple), extent));
+    }
+  }
+  return {sizes.begin(), sizes.end()};
+}
+
+bool HasHalo(const Reach& reach) {
+  return reach.source >= 0 && reach.length() > reach.step;
+}
+
+// The first axis of the tiled stage along which the rows of some buffer overlap.
+int SlidingAxis(const StageGraph& graph, const Cluster& cluster) {
+  int axis = -1;
+  for (const Member& member : cluster.members) {
+    const Structure& stage = graph.stages[member.stage];
+    if (member.role == Role::kChunked || stage.ordered >= 0) return -1;
+    for (int i = 0; i + 1 < stage.axes; ++i) {
+      const Reach& reach = member.tile[i];
+      if (HasHalo(reach) && (axis < 0 || reach.source < axis)) axis = reach.source;
+    }
+  }
+  return axis;
+}
+
+}  // namespace
+
+std::vector<LoopChoice> SortedChoices(const LoopRequest& request) {
+  const Structure& stage = request.stage;
+  std::vector<LoopChoice> choices =
+      stage.kind == StageKind::kReduce && stage.size() > stage.axes
+          ? FoldChoices(request)
+          : MapChoices(request);
+  std::ranges::stable_sort(choices, {}, &LoopChoice::cycles);
+  return choices;
+}
+
+bool Tiling::Slides(const Member& member) const {
+  return sliding >= 0 && std::ranges::any_of(member.tile, [&](const Reach& r) {
+           return r.source == sliding && HasHalo(r);
+         });
+}
+
+Footprint Tiling::SteadyTile(const Member& member) const {
+  Footprint tile = member.tile;
+  for (Reach& reach : tile) {
+    if (sliding >= 0 && reach.source == sliding && HasHalo(reach)) {
+      reach.first = reach.last - reach.step + 1;
+    }
+  }
+  return tile;
+}
+
+Tiler::Tiler(const StageGraph& graph, const Machine& machine)
+    : graph_(graph), machine_(machine) {
+  for (const Structure& stage : graph.stages) {
+    for (const Stream& read : stage.reads) {
+      if (read.constant) constants_.insert(read.tensor.name);
+    }
+  }
+}
+
+const std::vector<LoopChoice>& Tiler::Choices(int stage, const Footprint& tile,
+                                              int sliding) {
+  std::vector<int64_t> key = {stage, sliding};
+  for (const Reach& r : tile) {
+    key.insert(key.end(), {r.source, r.step, r.first, r.last});
+  }
+  std::vector<LoopChoice>& choices = choices_[key];
+  if (choices.empty()) {
+    choices = SortedChoices({graph_.stages[stage], tile, machine_, sliding});
+  }
+  return choices;
+}
+
+// For one tile: fetching what outlives it, and passing its own buffers through
+// whichever cache holds them.
+double Tiler::MemoryCycles(const Tiling& tiling) const {
+  const Cluster& cluster = tiling.cluster;
+  double own = 0;
+  for (const Member& member : cluster.members) {
+    const Structure& stage = graph_.stages[member.stage];
+    if (member.role == Role::kJoined) continue;
+    const double elements =
+        Elements({member.tile.begin(), member.tile.begin() + stage.axes});
+    for (const Stream& store : stage.stores) {
+      own += elements * store.bytes() * (member.role == Role::kChunked ? 4 : 1);
+    }
+  }
+  double touched = own;
+  double everything = 0;
+  for (const auto& [tensor, footprint] : std::views::values(cluster.shared)) {
+    touched += Elements(footprint) * ByteSize(tensor.type);
+    everything += Real(tensor.MaxBytes());
+  }
+  int innermost = tiling.sliding;
+  for (int a = 0; a < std::ssize(cluster.counts) && tiling.sliding < 0; ++a) {
+    if (cluster.counts[a] > 1) innermost = a;
+  }
+  const double l1_misses = MissRate(touched, machine_.l1_bytes);
+  const double l2_misses = MissRate(touched, machine_.l2_bytes);
+  const double from_afar =
+      kCyclesPerL2Byte + kCyclesPerL3Byte * MissRate(everything, machine_.l2_bytes);
+  const double from_last_tile =
+      kCyclesPerL2Byte * l1_misses + kCyclesPerL3Byte * l2_misses;
+
+  double cycles = cluster.members.size() > 1 ? (own + touched) * from_last_tile : 0;
+  for (const auto& [tensor, footprint] : std::views::values(cluster.shared)) {
+    const double bytes = Elements(footprint) * ByteSize(tensor.type);
+    // Short runs waste part of a line and give the prefetchers no time.
+    double run = ByteSize(tensor.type);
+    for (size_t d = footprint.size(); d-- > 0;) {
+      run *= Real(footprint[d].length());
+      if (footprint[d].length() < Bound(tensor.shape[d])) break;
+    }
+    const bool packed = constants_.contains(tensor.name);
+    const double fetch = from_afar * (packed || run >= bytes ? 1 : 1 + 192 / run);
+    const bool moves =
+        innermost < 0 || std::ranges::any_of(footprint, [&](const Reach& reach) {
+          return reach.source == innermost || reach.source == Reach::kWanders;
+        });
+    cycles += bytes * (moves ? fetch
+                             : from_last_tile + fetch / Real(cluster.counts[innermost]));
+  }
+  return cycles;
+}
+
+void Tiler::Estimate(Tiling& tiling) {
+  const Cluster& cluster = tiling.cluster;
+  const Structure& sink = graph_.stages[cluster.members.front().stage];
+  double ragged = 1;
+  int64_t units = 1;
+  for (int a = 0; a < sink.axes; ++a) {
+    const int64_t strip = a == tiling.sliding ? tiling.strip : 1;
+    const int64_t count = CeilDiv(cluster.counts[a], strip);
+    units *= count;
+    if (count > 1) {
+      ragged *= Real(sink.extents[a]) / Real(count * strip * tiling.sizes[a]);
+    }
+  }
+  double each = MemoryCycles(tiling) * ragged;
+  for (const Member& member : cluster.members) {
+    const Footprint steady = tiling.SteadyTile(member);
+    const double warm_up =
+        (Elements(member.tile) / Elements(steady) - 1) / Real(tiling.strip);
+    each += kStageCycles + Choices(member.stage, steady, tiling.sliding).front().cycles *
+                               (tiling.Slides(member) ? 1 + warm_up : 1);
+  }
+  tiling.cycles = each * Real(cluster.tiles());
+  // The charge sets in gradually, so that no tiling gains by being slower.
+  const double stake = std::clamp(tiling.cycles / kParallelCycles - 0.5, 0.0, 1.0);
+  tiling.parallel = units > 1 && tiling.cycles > kParallelCycles;
+  tiling.cycles *= 1 + stake * (Imbalance(units, ragged) - 1);
+}
+
+Tiling Tiler::Evaluate(const std::vector<bool>& open, int sink,
+                       const std::vector<int64_t>& sizes, Appetite appetite) {
+  Tiling best = {FormCluster(graph_, open, sink, sizes, appetite), sizes};
+  Estimate(best);
+  if (const int axis = SlidingAxis(graph_, best.cluster); axis >= 0) {
+    Tiling sliding = best;
+    sliding.sliding = axis;
+    for (int64_t strips = 2; strips <= 32; strips *= 2) {
+      sliding.strip = CeilDiv(best.cluster.counts[axis], strips);
+      if (sliding.strip < 2) break;
+      Estimate(sliding);
+      if (sliding.cycles < best.cycles) best = sliding;
+    }
+  }
+  best.net_cycles = best.cycles;
+  for (const Member& member : best.cluster.members | std::views::drop(1)) {
+    best.net_cycles -= Alone(member.stage);
+  }
+  return best;
+}
+
+// Coordinate descent over the tile's sizes, from large tiles and from small.
+std::vector<Tiling> Tiler::Descend(const std::vector<bool>& open, int sink,
+                                   Appetite appetite) {
+  const Structure& stage = graph_.stages[sink];
+  std::map<std::vector<int64_t>, Tiling> seen;
+  const auto cost = [&](const std::vector<int64_t>& sizes) {
+    auto it = seen.find(sizes);
+    if (it == seen.end()) {
+      it = seen.emplace(sizes, Evaluate(open, sink, sizes, appetite)).first;
+    }
+    return it->second.net_cycles;
+  };
+  std::vector<int64_t> whole(stage.extents.begin(),
+                             stage.extents.begin() + stage.axes);
+  for (int64_t& size : whole) size = std::max<int64_t>(size, 1);
+  for (const bool forwards : {true, false}) {
+    std::vector<int64_t> best = whole;
+    double least = cost(best);
+    for (int round = 0; round < 3 && stage.kind != StageKind::kScatter; ++round) {
+      const std::vector<int64_t> before = best;
+      for (int i = 0; i < stage.axes; ++i) {
+        const int axis = forwards ? i : stage.axes - 1 - i;
+        if (axis == stage.ordered) continue;
+        std::vector<int64_t> sizes = best;
+        for (const int64_t size : SizesToTry(stage.extents[axis])) {
+          sizes[axis] = size;
+          if (const double cycles = cost(sizes); cycles < least) {
+            least = cycles;
+            best = sizes;
+          }
+        }
+      }
+      if (best == before) break;
+    }
+  }
+  std::vector<Tiling> tilings;
+  tilings.reserve(seen.size());
+  for (Tiling& tiling : std::views::values(seen)) {
+    tilings.push_back(std::move(tiling));
+  }
+  std::ranges::stable_sort(tilings, {}, &Tiling::net_cycles);
+  return tilings;
+}
+
+double Tiler::Alone(int stage) {
+  std::vector<Tiling>& tilings = alone_[stage];
+  if (tilings.empty()) tilings = Descend({}, stage, Appetite::kNone);
+  return tilings.front().cycles;
+}
+
+std::vector<Tiling> Tiler::Search(const std::vector<bool>& open, int sink) {
+  Alone(sink);
+  std::vector<Tiling> tilings = alone_[sink];
+  const StageKind kind = graph_.stages[sink].kind;
+  if (kind == StageKind::kScatter || kind == StageKind::kSort) return tilings;
+  std::set<Appetite> appetites;
+  for (int i = 0; i < graph_.size(); ++i) {
+    if (!open[i] || i == sink) continue;
+    appetites.insert(graph_.stages[i].is_contraction ? Appetite::kAll
+                                                     : Appetite::kNoContractions);
+  }
+  for (const Appetite appetite : appetites) {
+    for (Tiling& tiling : Descend(open, sink, appetite)) {
+      if (tiling.cluster.members.size() > 1) tilings.push_back(std::move(tiling));
+    }
+  }
+  std::ranges::stable_sort(tilings, {}, &Tiling::net_cycles);
+  return tilings;
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,227 @@
+#include "targets/cpu/rules/write_loops.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <ranges>
+#include <utility>
+
+#include "ir/index.h"
+#include "ir/visit.h"
+
+namespace kiln::cpu {
+namespace {
+
+using Names = std::vector<std::string>;
+
+// How many multiply-adds the body of a reduction's innermost loop may hold.
+constexpr int64_t kMostUnrolled = 112;
+constexpr int kDotWidth = 4;
+
+void Append(Names& to, const Names& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+class LoopWriter {
+ public:
+  LoopWriter(const LoopRequest& request, const LoopChoice& choice, Names loops,
+             ScheduleWriter& writer)
+      : request_(request),
+        s_(request.stage),
+        choice_(choice),
+        loops_(std::move(loops)),
+        writer_(writer) {}
+
+  void Write(const std::string& around) {
+    CutRegisterTile();
+    Names order;
+    std::string pack_at = around;
+    if (s_.kind == StageKind::kReduce) {
+      order = FoldLoops(pack_at);
+    } else {
+      order = loops_;
+    }
+    // The longer side goes outside, so that the shorter stays in registers.
+    const bool tall = choice_.height >= choice_.vectors;
+    Append(order, {tall ? row_ : vectors_, tall ? vectors_ : row_, lanes_, dot_});
+    writer_.Reorder(order);
+    unrolled_.push_back(row_);
+    unrolled_.push_back(vectors_);
+    for (const std::string& loop : unrolled_) writer_.Add("unroll", {loop});
+    writer_.Add("vectorize", {lanes_});
+    writer_.Add("tensorize", {dot_, "dot"});
+    for (const int read : choice_.packed) Pack(s_.reads[read], pack_at);
+  }
+
+ private:
+  // Fuses the loops of `vars` and cuts them by `size`. The loop over the pieces
+  // takes the place of the first, and the one within a piece is returned.
+  std::string Cut(const std::vector<int>& vars, int64_t size) {
+    Names parts;
+    int64_t length = 1;
+    for (const int var : vars) {
+      parts.push_back(std::exchange(loops_[var], ""));
+      length *= request_.length(var);
+    }
+    if (vars.size() > 1) {
+      Names together = parts;
+      Append(together, loops_);
+      writer_.Reorder(together);
+    }
+    auto [outer, inner] = writer_.Split(writer_.Fuse(parts), length, size);
+    loops_[vars.front()] = std::move(outer);
+    return inner;
+  }
+
+  void CutRegisterTile() {
+    if (!choice_.rows.empty()) row_ = Cut(choice_.rows, choice_.height);
+    if (choice_.vector < 0) return;
+    std::vector<int> vars;
+    for (int i = choice_.merged; i >= 0; --i) vars.push_back(choice_.vector - i);
+    lanes_ = Cut(vars, choice_.panel());
+    if (choice_.vectors == 1) return;
+    auto [outer, inner] = writer_.Split(lanes_, choice_.panel(), choice_.lanes);
+    vectors_ = std::move(outer);
+    lanes_ = std::move(inner);
+  }
+
+  // The domain's loops, the innermost unrolled as far as is worth it.
+  Names DomainLoops(std::string& blocks) {
+    std::vector<int> vars = FoldOrder(s_);
+    std::vector<int64_t> turns(s_.size());
+    for (const int var : vars) turns[var] = request_.length(var);
+    if (choice_.block > 0) {
+      auto [outer, inner] =
+          writer_.Split(loops_[vars[0]], turns[vars[0]], choice_.block);
+      blocks = std::move(outer);
+      loops_[vars[0]] = std::move(inner);
+      turns[vars[0]] = choice_.block;
+    }
+    if (const int k = choice_.dot; k >= 0) {
+      auto [outer, inner] = writer_.Split(loops_[k], turns[k], kDotWidth);
+      loops_[k] = std::move(outer);
+      dot_ = std::move(inner);
+      turns[k] = CeilDiv(turns[k], kDotWidth);
+    }
+    Names order;
+    const double each = choice_.dot >= 0 ? 3 : std::max(s_.fold_ops, 1.0);
+    auto body = static_cast<int64_t>(each) * choice_.height * choice_.vectors;
+    bool unrolls = choice_.vector < s_.axes;
+    for (const int var : std::views::reverse(vars)) {
+      unrolls &= s_.vars[var].arg(0).AsInt().has_value();
+      if (unrolls && turns[var] <= 16 && body * turns[var] <= kMostUnrolled) {
+        body *= turns[var];
+        if (turns[var] > 1) unrolled_.push_back(loops_[var]);
+      } else if (std::exchange(unrolls, false) && body < 24) {
+        const int64_t factor = turns[var] % 4 == 0 ? 4 : 2;
+        auto [outer, inner] = writer_.Split(loops_[var], turns[var], factor);
+        loops_[var] = std::move(outer);
+        unrolled_.push_back(inner);
+        order.push_back(std::move(inner));
+      }
+      order.push_back(loops_[var]);
+    }
+    std::ranges::reverse(order);
+    return order;
+  }
+
+  // The loops outside the register tile. Moves `pack_at` to the innermost loop
+  // within which a packed operand does not change.
+  Names FoldLoops(std::string& pack_at) {
+    std::string blocks;
+    const Names domain = DomainLoops(blocks);
+    const int v = choice_.vector;
+    Names order;
+    // With little to reuse, the tensors are walked in their own order.
+    if (!s_.is_contraction) {
+      order.assign(loops_.begin(), loops_.begin() + s_.axes);
+      Append(order, domain);
+      return order;
+    }
+    Names rest;
+    for (int a = 0; a < s_.axes; ++a) {
+      if (a != v) (IsBatch(s_, a) ? order : rest).push_back(loops_[a]);
+    }
+    order.push_back(blocks);
+    const std::string panels = v >= 0 && v < s_.axes ? loops_[v] : "";
+    (choice_.panels_outside ? order : rest).push_back(panels);
+    for (const std::string& loop : order) {
+      if (!loop.empty()) pack_at = loop;
+    }
+    Append(order, rest);
+    Append(order, domain);
+    return order;
+  }
+
+  // Copies an operand into panels that the innermost loop reads in order.
+  void Pack(const Stream& read, const std::string& at) {
+    const std::string pack = writer_.Fresh("pack");
+    if (!writer_.Add("cache", {s_.name, read.tensor.name}, {pack})) return;
+    Names loops = writer_.LoopsOf(pack);
+    const Footprint region = FootprintOf(s_, read, request_.tile);
+    const auto cut = [&](int var, int64_t size) {
+      const int d = DimensionOf(s_, read, var);
+      auto [outer, inner] = writer_.Split(loops[d], Bound(read.tensor.shape[d]), size);
+      loops[d] = std::move(outer);
+      return inner;
+    };
+    const std::string panel = cut(choice_.vector, choice_.panel());
+    const std::string dot = choice_.dot >= 0 ? cut(choice_.dot, kDotWidth) : "";
+
+    // Dimensions go where the innermost loop that moves them is.
+    const std::vector<int> folds = FoldOrder(s_);
+    std::vector<std::pair<int, std::string>> depths;
+    for (int d = 0; d < std::ssize(loops); ++d) {
+      int depth = read.indices[d] == s_.vars[choice_.vector] ? 1 : 0;
+      for (int i = 0; i < std::ssize(folds); ++i) {
+        if (Uses(read.indices[d], s_.vars[folds[i]])) depth = 2 + i;
+      }
+      depths.emplace_back(depth, loops[d]);
+    }
+    std::ranges::stable_sort(depths, {}, &std::pair<int, std::string>::first);
+    std::vector<Operand> layout = {pack};
+    for (const std::string& loop : std::views::values(depths)) layout.push_back(loop);
+    layout.insert(layout.end(), {panel, dot});
+    std::erase(layout, Operand(""));
+    writer_.Add("layout", std::move(layout));
+    if (read.constant) return;
+
+    // The copy reads rows of the source, and transposes them if it has to.
+    Names tail = {dot, panel};
+    if (read.strides[choice_.vector] != 1) {
+      auto [vectors, lanes] = writer_.Split(panel, choice_.panel(), choice_.lanes);
+      auto [rows, columns] = writer_.Split(loops.back(), region.back().length(), 8);
+      loops.back() = std::move(vectors);
+      tail = {rows, columns, dot, lanes};
+      unrolled_ = {columns, dot};
+    } else {
+      unrolled_ = {dot};
+    }
+    Append(loops, tail);
+    writer_.Reorder(loops);
+    for (const std::string& loop : unrolled_) writer_.Add("unroll", {loop});
+    writer_.Add("vectorize", {loops.back()});
+    writer_.Add("compute_at", {pack, at});
+  }
+
+  const LoopRequest& request_;
+  const Structure& s_;
+  const LoopChoice& choice_;
+  Names loops_;
+  ScheduleWriter& writer_;
+  // The register tile's loops.
+  std::string row_;
+  std::string vectors_;
+  std::string lanes_;
+  std::string dot_;
+  Names unrolled_;
+};
+
+}  // namespace
+
+void WriteLoops(const LoopRequest& request, const LoopChoice& choice,
+                std::vector<std::string> loops, const std::string& around,
+                ScheduleWriter& writer) {
+  LoopWriter(request, choice, std::move(loops), writer).Write(around);
+}
+
+}  // namespace kiln::cpu
