@@ -327,14 +327,6 @@ Elaborator::Result Elaborator::Apply(const Syntax& at, std::string_view op,
     return Error(at, "this statement expands to more than ", kMaxScalarSteps,
                  " operations on scalars");
   }
-  std::vector<Value*> leaves;
-  AppendLeaves(*result, leaves);
-  for (const Value* leaf : leaves) {
-    const Tensor* tensor = leaf->As<Tensor>();
-    if (tensor != nullptr && std::ranges::any_of(tensor->shape, IsComputed)) {
-      return Error(at, "the shape here changes from turn to turn of a scan");
-    }
-  }
   return result;
 }
 

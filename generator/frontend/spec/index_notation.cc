@@ -212,9 +212,14 @@ absl::StatusOr<DomainAxis> Elaborator::BindBounded(
 }
 
 absl::Status Elaborator::CheckReads(const Stage& stage) {
+  std::vector<DomainAxis> ranges = stage.domain;
+  for (Expr var : stage.axes) ranges.push_back({var, var.arg(0)});
+  if (std::ranges::count(ranges, Index(0), &DomainAxis::extent) > 0) {
+    return absl::OkStatus();
+  }
   for (Expr e : stage.expressions()) {
     const std::optional<StrayRead> stray =
-        FindStrayRead(e, stage.domain, [&](Expr read) -> const Shape* {
+        FindStrayRead(e, ranges, [&](Expr read) -> const Shape* {
           const auto it = read_sites_.find(read);
           return it == read_sites_.end() ? nullptr : &it->second.shape;
         });
@@ -284,7 +289,7 @@ Elaborator::Result Elaborator::Reduce(const Syntax& reduction) {
   const std::vector<Expr> used = stage.expressions();
   for (Expr var : outer) {
     // A read drops an index that has one value.
-    if (var.arg(0) == Index(1) ||
+    if (Bound(var) == 0 ||
         std::ranges::any_of(used, [&](Expr e) { return Uses(e, var); })) {
       stage.axes.push_back(var);
     }

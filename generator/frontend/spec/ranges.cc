@@ -52,13 +52,12 @@ bool ProveNonNegative(Expr goal, const Facts& facts, int depth, int& attempts) {
   if (ProveLe(Index(0), goal)) return true;
   if (depth == 0 || ++attempts > kMaxAttempts) return false;
   for (const auto& [atom, wanted] : ToLinear(goal).terms) {
-    if (atom.Is(Op::kFloorDiv) && atom.arg(1).AsInt() > 0 &&
-        (wanted == 1 || wanted == -1)) {
-      // r + a // k >= 0 is k r + a >= 0, and r - a // k >= 0 is k r + k > a.
+    if (atom.Is(Op::kFloorDiv) && atom.arg(1).AsInt() > 0) {
+      // k * (a // k) lies from a - k + 1 to a, and the goal is a whole number.
       const Expr k = atom.arg(1);
-      const Expr scaled = (goal - wanted * atom) * k + wanted * atom.arg(0);
-      if (ProveNonNegative(wanted == 1 ? scaled : scaled + k - 1, facts, depth,
-                           attempts)) {
+      const Expr worst = wanted > 0 ? atom.arg(0) - k + 1 : atom.arg(0);
+      const Expr scaled = (goal - wanted * atom) * k + wanted * worst;
+      if (ProveNonNegative(scaled + k - 1, facts, depth, attempts)) {
         return true;
       }
     }

@@ -157,6 +157,19 @@ absl::StatusOr<Tensor> Elaborator::Slice(const Syntax& slice,
   const Expr extent = tensor.shape[axis];
   if (parts[0].IsNone()) parts[0] = IntegerValue(backward ? -1 : 0);
   if (parts[1].IsNone()) parts[1] = backward ? -1 - extent : extent;
+  const Expr* first = parts[0].As<Expr>();
+  const Expr* end = parts[1].As<Expr>();
+  if (first != nullptr && end != nullptr && first->type() == DType::kIndex &&
+      end->type() == DType::kIndex && !Varies(parts) &&
+      !(Collect(*first, Op::kVar).empty() && Collect(*end, Op::kVar).empty())) {
+    const Expr length = *end - *first;
+    if (step != nullptr && *step == Index(1) && length.AsInt() > 0 &&
+        ProveInRange(*first, extent) && ProveInRange(*end - 1, extent)) {
+      return Sliced(builder_, tensor, axis, *first, length);
+    }
+    return Error(slice, "a slice that moves with a scan needs a fixed length "
+                        "and a step of 1, and must stay inside its axis");
+  }
   ABSL_ASSIGN_OR_RETURN(const Value sliced,
                         Apply(slice, "slice",
                               {{tensor, List{parts[0]}, List{parts[1]},
