@@ -78,10 +78,12 @@ def tensor_kernel_library(
     manual = tags if "manual" in tags else tags + ["manual"]
     common = {key: kwargs[key] for key in _INHERITED if key in kwargs}
     common["library"] = name
-
-    # These run the generator, so a cross-compiling `bazel test` skips them.
-    common["target_compatible_with"] = [Label("@platforms//cpu:x86_64")]
-    sample = {"inputs": test_inputs, "sizes": test_sizes}
+    sample = {
+        "inputs": test_inputs,
+        "sizes": test_sizes,
+        # These run the kernels inside the generator, so a cross-compiling build skips them.
+        "target_compatible_with": [Label("@platforms//cpu:x86_64")],
+    }
     if test:
         kernel_test(name = name + ".test", tags = tags, **(common | sample))
     kernel_bench(name = name + ".bench", tags = manual, **(common | sample))

@@ -5,18 +5,19 @@ load(":library.bzl", "KernelInfo", "flags")
 def _quote(text):
     return "'" + text.replace("'", "'\\''") + "'"
 
-def _command(kernel, name, extra):
-    """A shell command for the runfiles folder, which passes on the script's arguments."""
-    words = [kernel.generator.executable.short_path, name] + [
-        prefix + (value.short_path if type(value) == "File" else value)
-        for prefix, value in kernel.flags + extra
-    ]
-    return " ".join([_quote(word) for word in words]) + ' "$@"'
+def _script(ctx, command, extra, files = [], raw = []):
+    """Writes a script that runs `command` in the runfiles folder.
 
-def _script(ctx, lines, files = []):
+    It passes the flags `extra`, the shell words `raw` and then its own arguments.
+    """
     kernel = ctx.attr.library[KernelInfo]
+    words = [kernel.generator.executable.short_path, command] + [
+        prefix + (value.short_path if type(value) == "File" else value)
+        for prefix, value in kernel.flags + flags("target", kernel.targets.cpu + kernel.targets.cuda) + extra
+    ]
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
-    ctx.actions.write(script, "\n".join(["#!/bin/sh", "set -e"] + lines + [""]), is_executable = True)
+    line = " ".join([_quote(word) for word in words] + raw)
+    ctx.actions.write(script, '#!/bin/sh\nexec {} "$@"\n'.format(line), is_executable = True)
     runfiles = ctx.runfiles(files, transitive_files = kernel.files)
     return [DefaultInfo(executable = script, runfiles = runfiles.merge_all([
         ctx.attr.library[DefaultInfo].default_runfiles,
@@ -25,10 +26,9 @@ def _script(ctx, lines, files = []):
 
 def _run_on_samples(ctx, name):
     kernel = ctx.attr.library[KernelInfo]
-    extra = flags("target", kernel.targets.cpu + kernel.targets.cuda) + flags("database", kernel.databases)
-    extra += flags("load", kernel.externs) + flags("input", ctx.files.inputs)
+    extra = flags("database", kernel.databases) + flags("load", kernel.externs) + flags("input", ctx.files.inputs)
     extra += flags("size", ["{}={}".format(*item) for item in ctx.attr.sizes.items()])
-    return _script(ctx, ["exec " + _command(kernel, name, extra)], kernel.databases + kernel.externs + ctx.files.inputs)
+    return _script(ctx, name, extra, kernel.databases + kernel.externs + ctx.files.inputs)
 
 _ATTRS = {"library": attr.label(providers = [KernelInfo])}
 _SAMPLE_ATTRS = _ATTRS | {
@@ -41,6 +41,19 @@ kernel_test = rule(lambda ctx: _run_on_samples(ctx, "check"), attrs = _SAMPLE_AT
 kernel_bench = rule(lambda ctx: _run_on_samples(ctx, "bench"), attrs = _SAMPLE_ATTRS, executable = True)
 
 def _tune_impl(ctx):
-    return _script(ctx, [])
+    if ctx.label.workspace_name:
+        fail("a library of another repository can be tuned only from its own workspace")
+
+    # Only files of this source tree can take the new records.
+    paths = [
+        file.short_path
+        for file in ctx.attr.library[KernelInfo].databases
+        if file.is_source and not file.owner.workspace_name
+    ]
+    folder = paths[0].rpartition("/")[0] if paths else (ctx.label.package + "/tuning").lstrip("/")
+    return _script(ctx, "tune", [], raw = [
+        prefix + '"${BUILD_WORKSPACE_DIRECTORY:?use bazel run}"/' + _quote(path)
+        for prefix, path in flags("database", paths) + flags("out", [folder])
+    ])
 
 kernel_tune = rule(_tune_impl, attrs = _ATTRS, executable = True)
