@@ -1,0 +1,3 @@
+bool LayerIsRight();
+
+int main() { return LayerIsRight() ? 0 : 1; }
