@@ -10,6 +10,7 @@
 #include "ir/lower/constants.h"
 #include "ir/lower/edges.h"
 #include "ir/lower/in_place.h"
+#include "ir/lower/retry.h"
 #include "ir/lower/stage_code.h"
 #include "ir/lower/transpose.h"
 #include "ir/lower/vectorize.h"
@@ -38,7 +39,8 @@ std::vector<KernelArgument> Arguments(
     const Plan& plan, const Bounds& bounds, const CodeNotes& notes,
     const std::map<std::string, Array>& constants,
     const std::set<std::string>& overwritten, const Stmt& body) {
-  const std::set<std::string> used = BuffersUsedBy(body);
+  std::set<std::string> used = BuffersUsedBy(body);
+  used.insert(plan.must_be_finite.begin(), plan.must_be_finite.end());
   std::vector<KernelArgument> arguments;
   const auto add = [&](const std::string& name, Role role) {
     const Buffer& buffer = bounds.storage.at(name).buffer();
@@ -87,7 +89,7 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
 
   std::set<std::string> overwritten;
   for (const auto& [output, input] : options.in_place) {
-    if (overwritten.contains(input)) continue;
+    if (overwritten.contains(input) || !plan.must_be_finite.empty()) continue;
     const Stmt before =
         std::exchange(body, WriteInPlace(plan, bounds, body, output, input));
     if (body != before) overwritten.insert(input);
@@ -103,11 +105,17 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
   body = Vectorize(body, facts);
   if (!options.gpu) body = TransposeInRegisters(body);
 
+  std::vector<KernelArgument> arguments =
+      Arguments(plan, bounds, notes, constants, overwritten, body);
+  if (!plan.must_be_finite.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const Kernel plain, Lower(task, {}));
+    body = Block({body, RetryUnlessFinite(plan.must_be_finite, bounds.storage,
+                                          plain, arguments)});
+  }
   if (body->kind != StmtKind::kBlock) {
     body = std::make_shared<StmtNode>(StmtNode{.body = {body}});
   }
-  return Kernel{Arguments(plan, bounds, notes, constants, overwritten, body),
-                task.sizes, body};
+  return Kernel{std::move(arguments), task.sizes, body};
 }
 
 }  // namespace kiln

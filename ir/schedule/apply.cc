@@ -29,6 +29,8 @@ constexpr Action kActions[] = {
     {"inline", 0, "s", InlineStep, "inline(stage)"},
     {"cache", 1, "st", CacheStep, "copy = cache(stage, tensor)"},
     {"rfactor", 1, "ln", RfactorStep, "partial = rfactor(loop, chunk)"},
+    {"winograd", 5, "sn", WinogradStep,
+     "padded, tiles, filters, products, squares = winograd(stage, size)"},
     {"split", 2, "ln", SplitStep, "outer, inner = split(loop, factor)"},
     {"fuse", 1, "ll", FuseStep, "both = fuse(outer, inner)"},
     {"reorder", 0, "l*", ReorderStep, "reorder(loop, ...)"},

@@ -96,8 +96,8 @@ struct Plan {
   const Task* task = nullptr;
   bool gpu = false;
   std::vector<PlannedStage> stages = {};  // producers first
-  // Tensors that a rewrite computes by a formula that spreads a NaN or an
-  // infinity further than the task's own would.
+  // A rewrite may use a formula that spreads a NaN or an infinity further than
+  // the task's own would. Unless these tensors are finite, the task runs again.
   std::vector<std::string> must_be_finite = {};
 
   bool IsOutput(std::string_view tensor) const;

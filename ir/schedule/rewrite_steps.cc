@@ -140,7 +140,7 @@ absl::Status InlineStep(const StepCall& call) {
     return call.Refuse("`", stage.name(), "` is an output of the task");
   }
   if (std::ranges::count(call.plan.must_be_finite, stage.name()) > 0) {
-    return call.Refuse("`", stage.name(), "` is checked as it is stored");
+    return call.Refuse("`", stage.name(), "` is checked once the task has run");
   }
   ABSL_RETURN_IF_ERROR(call.RequirePlainLoops(stage));
   if (stage.stage.kind == StageKind::kMap) {

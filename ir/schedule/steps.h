@@ -53,6 +53,7 @@ struct StepCall {
 absl::Status InlineStep(const StepCall& call);
 absl::Status CacheStep(const StepCall& call);
 absl::Status RfactorStep(const StepCall& call);
+absl::Status WinogradStep(const StepCall& call);
 // Inlines the maps that no step names, where that repeats no work.
 void InlineUnscheduled(Plan& plan);
 

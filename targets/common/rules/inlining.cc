@@ -53,7 +53,8 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
       std::ranges::count_if(s.reads, [&](const Stream& stream) {
         return s.axes == 0 || stream.Uses(s.axes - 1);
       }));
-  const bool pads = s.reads.size() == 1 && s.reads[0].guarded && s.result_ops <= 1;
+  const bool pads =
+      s.reads.size() == 1 && s.reads[0].guarded && s.result_ops <= 1;
   double uses = 0;
   for (const PlannedStage* reader : plan.Readers(map)) {
     const Stage& stage = reader->stage;
@@ -88,7 +89,8 @@ bool IsShiftedPoint(Expr read) {
     const std::vector<Term> terms = ToLinear(index).terms;
     if (terms.empty()) continue;
     if (terms.size() > 1 || !terms[0].atom.Is(Op::kVar) ||
-        terms[0].coefficient != 1 || std::ranges::count(seen, terms[0].atom) > 0) {
+        terms[0].coefficient != 1 ||
+        std::ranges::count(seen, terms[0].atom) > 0) {
       return false;
     }
     seen.push_back(terms[0].atom);
@@ -100,6 +102,8 @@ bool HasEpilogue(const Plan& plan, const PlannedStage& fold) {
   const std::vector<const PlannedStage*> readers = plan.Readers(fold);
   if (readers.size() != 1 || readers[0]->stage.kind != StageKind::kMap ||
       readers[0]->stage.rule == "none" ||
+      std::ranges::any_of(PeriodsOf(readers[0]->stage),
+                          [](int n) { return n > 0; }) ||
       Structure::Of(plan, fold).stores[0].constant) {
     return false;
   }

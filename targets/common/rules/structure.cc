@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/index.h"
@@ -83,18 +84,22 @@ Stream StreamOf(const Plan& plan, Expr read, Structure& s) {
     // The task's own buffers need not be dense, so each index must be even.
     const std::vector<Expr> parts =
         stream.local ? read.args() : std::vector<Expr>{offset};
-    if (std::ranges::all_of(parts, [&](Expr e) { return StrideOf(e, var).has_value(); })) {
+    if (std::ranges::all_of(
+            parts, [&](Expr e) { return StrideOf(e, var).has_value(); })) {
       const Expr stride = *StrideOf(offset, var);
-      stream.strides.push_back(stride.node().reads_memory ? kUneven : Bound(stride));
+      stream.strides.push_back(stride.node().reads_memory ? kUneven
+                                                          : Bound(stride));
       continue;
     }
     const auto is_even = [&](int lanes) {
-      return std::ranges::all_of(
-          parts, [&](Expr e) { return StrideInRuns(e, var, lanes) != kUneven; });
+      return std::ranges::all_of(parts, [&](Expr e) {
+        return StrideInRuns(e, var, lanes) != kUneven;
+      });
     };
     int lanes = kLongestRun;
     while (lanes >= 4 && !is_even(lanes)) lanes /= 2;
-    const int64_t stride = lanes >= 4 ? StrideInRuns(offset, var, lanes) : kUneven;
+    const int64_t stride =
+        lanes >= 4 ? StrideInRuns(offset, var, lanes) : kUneven;
     if (lanes >= 4) s.runs[i] = std::min(s.runs[i], lanes);
     // It still moves from one run to the next, and 0 would say otherwise.
     stream.strides.push_back(stride == 0 ? 1 : stride);
@@ -123,7 +128,8 @@ bool IsContraction(const Stage& stage) {
     return std::ranges::any_of(read.args(), [&](Expr index) {
       const auto in_index = [&](Expr var) { return Uses(index, var); };
       return std::ranges::any_of(stage.domain, in_index, &DomainAxis::var) &&
-             (!index.Is(Op::kSum) || std::ranges::none_of(stage.axes, in_index));
+             (!index.Is(Op::kSum) ||
+              std::ranges::none_of(stage.axes, in_index));
     });
   };
   return std::ranges::any_of(stage.axes, [&](Expr axis) {
@@ -132,6 +138,32 @@ bool IsContraction(const Stage& stage) {
            !std::ranges::all_of(operands, moves) &&
            std::ranges::all_of(operands, is_summed_plainly);
   });
+}
+
+std::vector<int> PeriodsOf(const Stage& stage) {
+  constexpr int64_t kLongest = 8;
+  constexpr int64_t kMostCopies = 64;
+  std::vector<int> periods(stage.axes.size() + stage.domain.size());
+  int64_t copies = 1;
+  for (const Expr choice : Collect(stage.values.front(), Op::kSelect)) {
+    const Expr test = choice.arg(0);
+    if (stage.kind != StageKind::kMap || !test.Is(Op::kEq) ||
+        !test.arg(1).AsInt())
+      continue;
+    const Expr selector = test.arg(0);
+    const bool repeats = selector.Is(Op::kMod) && selector.arg(1).AsInt();
+    const auto axis =
+        std::ranges::find(stage.axes, repeats ? selector.arg(0) : selector);
+    const int64_t period = Bound(selector) + 1;
+    if (axis == stage.axes.end() || period > kLongest ||
+        copies * period > kMostCopies ||
+        periods[axis - stage.axes.begin()] > 0) {
+      continue;
+    }
+    periods[axis - stage.axes.begin()] = static_cast<int>(period);
+    copies *= period;
+  }
+  return periods;
 }
 
 double Points(const Stage& stage) {
@@ -144,22 +176,24 @@ double Points(const Stage& stage) {
 
 Structure Structure::Of(const Plan& plan, const PlannedStage& planned) {
   const Stage& stage = planned.stage;
-  Structure s = {.name = stage.name(), .kind = stage.kind, .vars = stage.vars()};
+  Structure s = {
+      .name = stage.name(), .kind = stage.kind, .vars = stage.vars()};
   s.axes = static_cast<int>(stage.axes.size());
   for (const Expr var : s.vars) s.extents.push_back(Bound(var.arg(0)));
   s.runs.assign(s.vars.size(), kLongestRun);
   if (stage.kind == StageKind::kScan || stage.kind == StageKind::kSort) {
     s.ordered = stage.along;
   }
-  const bool reduces = stage.kind == StageKind::kReduce && !stage.domain.empty();
+  const bool reduces =
+      stage.kind == StageKind::kReduce && !stage.domain.empty();
   const std::vector<Expr> folded = stage.reads();
   for (const Expr read : planned.reads()) {
     s.reads.push_back(StreamOf(plan, read, s));
     s.reads.back().in_fold = reduces && std::ranges::count(folded, read) > 0;
   }
   for (int i = 0; i < std::ssize(stage.results); ++i) {
-    s.stores.push_back(StreamOf(
-        plan, Read(stage.results[i], planned.type(i), stage.axes), s));
+    s.stores.push_back(
+        StreamOf(plan, Read(stage.results[i], planned.type(i), stage.axes), s));
   }
 
   std::vector<Expr> inner = stage.values;
@@ -170,7 +204,19 @@ Structure Structure::Of(const Plan& plan, const PlannedStage& planned) {
     }
     inner = stage.combiner(totals, stage.values);
   }
-  (reduces ? s.fold_ops : s.result_ops) = OperationCount(inner);
+  s.periods = PeriodsOf(stage);
+  std::vector<Expr> copies = inner;
+  for (int i = 0; i < s.axes; ++i) {
+    if (s.periods[i] == 0) continue;
+    const std::vector<Expr> rolled = std::exchange(copies, {});
+    for (int turn = 0; turn < s.periods[i]; ++turn) {
+      for (const Expr e : Substitute(rolled, {{s.vars[i], Index(turn)}}))
+        copies.push_back(e);
+    }
+  }
+  (reduces ? s.fold_ops : s.result_ops) = OperationCount(copies) *
+                                          static_cast<double>(inner.size()) /
+                                          static_cast<double>(copies.size());
   s.result_ops += OperationCount(planned.finish);
   VisitValues(inner, [&](Expr e) {
     const int bytes = IsHalf(e.type()) ? 4 : ByteSize(e.type());

@@ -45,8 +45,12 @@ struct Structure {
   // For each variable, the most lanes over which every stride holds. It is less
   // than kLongestRun where the variable is divided, as through a reshape.
   std::vector<int> runs = {};
-  int axes = 0;                  // how many of `vars` are axes
-  int ordered = -1;              // the axis of a scan or a sort
+  // For each variable of a map, how many of its values in a row choose
+  // different formulas, or 0. Unrolled that far, the formulas share most of
+  // their work.
+  std::vector<int> periods = {};
+  int axes = 0;      // how many of `vars` are axes
+  int ordered = -1;  // the axis of a scan or a sort
   std::vector<Stream> reads = {};
   std::vector<Stream> stores = {};
   // Arithmetic instructions for each point of the domain, and for each result.
@@ -68,6 +72,9 @@ double OperationCount(const std::vector<Expr>& exprs);
 // Whether `stage` folds values from two tensors, one of which serves several
 // results in place: a matrix product, or a convolution that mixes channels.
 bool IsContraction(const Stage& stage);
+
+// Structure::periods.
+std::vector<int> PeriodsOf(const Stage& stage);
 
 // How many times a stage's innermost statement runs, at most.
 double Points(const Stage& stage);

@@ -30,10 +30,10 @@ struct LoopChoice {
   int height = 1;
 
   // Reductions only. A panel is the width of the register tile along `vector`.
-  bool panels_outside = false;    // of the loops over rows
-  std::vector<int> packed = {};   // reads that are copied into panels
-  int dot = -1;                   // the variable that `dot` takes in fours
-  int64_t block = 0;              // of the first domain variable, if it is cut
+  bool panels_outside = false;   // of the loops over rows
+  std::vector<int> packed = {};  // reads that are copied into panels
+  int dot = -1;                  // the variable that `dot` takes in fours
+  int64_t block = 0;             // of the first domain variable, if it is cut
 
   int64_t panel() const { return int64_t{lanes} * vectors; }
 };
@@ -47,7 +47,7 @@ struct LoopRequest {
 
   int64_t length(int var) const { return tile[var].length(); }
   bool CanVectorize(int var) const {
-    return length(var) > 1 && var != stage.ordered &&
+    return length(var) > 1 && var != stage.ordered && stage.periods[var] == 0 &&
            (sliding < 0 || tile[var].source != sliding);
   }
   // The lanes of one register.
@@ -69,8 +69,8 @@ double MeanLength(const LoopRequest& request, int var);
 // Neighbouring vectors along `across`, if there are any, move together.
 double MoveCost(const Stream& stream, int vector, int lanes, int across = -1);
 
-// The share of reads that miss a cache when `bytes` are touched between two uses
-// of the same line.
+// The share of reads that miss a cache when `bytes` are touched between two
+// uses of the same line.
 double MissRate(double bytes, int64_t cache_bytes);
 
 // Whether every operand of a reduction follows `axis`.

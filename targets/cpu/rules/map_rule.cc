@@ -23,15 +23,17 @@ bool Continues(const LoopRequest& request, int axis) {
     return !stream.guarded && stream.strides[axis] != kUneven &&
            stream.strides[axis - 1] == stream.strides[axis] * s.extents[axis];
   };
-  return s.vars[axis].arg(0).AsInt() && request.length(axis) == s.extents[axis] &&
-         axis - 1 != s.ordered && s.runs[axis] == kLongestRun &&
-         s.runs[axis - 1] == kLongestRun &&
-         (request.sliding < 0 || request.tile[axis - 1].source != request.sliding) &&
+  return s.vars[axis].arg(0).AsInt() &&
+         request.length(axis) == s.extents[axis] && axis - 1 != s.ordered &&
+         s.runs[axis] == kLongestRun && s.runs[axis - 1] == kLongestRun &&
+         (request.sliding < 0 ||
+          request.tile[axis - 1].source != request.sliding) &&
          std::ranges::all_of(s.reads, continues) &&
          std::ranges::all_of(s.stores, continues);
 }
 
-// How many axes to fuse with a short `vector` axis so that lanes are not wasted.
+// How many axes to fuse with a short `vector` axis so that lanes are not
+// wasted.
 int AxesToMerge(const LoopRequest& request, int vector) {
   int merged = 0;
   for (int64_t length = request.length(vector);
@@ -46,27 +48,46 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
   const Structure& s = request.stage;
   const int v = choice.vector;
   const int lanes = std::min(choice.lanes, request.lanes());
-  const int across = choice.rows.empty() ? -1 : choice.rows.front();
+  int across = choice.rows.empty() ? -1 : choice.rows.front();
+  double copies = 1;
+  bool aligned = true;
+  for (int i = 0; i < s.axes; ++i) {
+    if (s.periods[i] == 0) continue;
+    across = i;
+    copies *= s.periods[i];
+    aligned &= request.tile[i].AlignedTo(s.periods[i]);
+  }
   double loads = 0;
   for (const Stream& read : s.reads) {
-    if (v < 0 || read.Uses(v)) loads += MoveCost(read, v, lanes, across);
+    if (v >= 0 && !read.Uses(v)) continue;
+    // The copies of a periodic map share what it reads of each tensor.
+    const auto alike = static_cast<double>(
+        std::ranges::count(s.reads, read.tensor.name,
+                           [](const Stream& r) { return r.tensor.name; }));
+    loads += MoveCost(read, v, lanes, across) / std::min(copies, alike);
   }
   double stores = 0;
-  for (const Stream& store : s.stores) stores += MoveCost(store, v, lanes, across);
-  double each = std::max({s.result_ops / 2.5, loads / request.machine.loads_per_cycle,
-                          stores * 0.8}) +
-                0.05 * (s.result_ops + loads + stores);
+  for (const Stream& store : s.stores)
+    stores += MoveCost(store, v, lanes, across);
+  double each =
+      std::max({s.result_ops / 2.5, loads / request.machine.loads_per_cycle,
+                stores * 0.8}) +
+      0.05 * (s.result_ops + loads + stores);
   const int64_t side_by_side = choice.panel() / lanes * choice.height;
   each *= 1 + (s.result_ops >= kLongChain ? 0.4 : 0.1) /
                   static_cast<double>(std::min<int64_t>(side_by_side, 4));
   if (s.ordered >= 0) each += 4;
+  // Its values outnumber the registers, and off its period every formula runs.
+  if (copies > 1) each = aligned ? each + 0.8 : each * copies;
 
   double lines = 1;
   double length = 1;
   for (int i = 0; i < s.axes; ++i) {
-    (i <= v && i >= v - choice.merged ? length : lines) *= MeanLength(request, i);
+    (i <= v && i >= v - choice.merged ? length : lines) *=
+        MeanLength(request, i);
   }
-  const int64_t whole = std::max<int64_t>(static_cast<int64_t>(length + 0.5), 1);
+  const int64_t whole =
+      std::max<int64_t>(static_cast<int64_t>(length + 0.5), 1);
   // A partial vector moves in pieces.
   const double partial =
       std::max(std::popcount(static_cast<uint64_t>(whole % lanes)) - 1, 0);
@@ -83,10 +104,15 @@ std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
   for (int v = 0; v < s.axes && s.kind != StageKind::kSort; ++v) {
     if (!request.CanVectorize(v)) continue;
     const int native = std::min(request.lanes(), s.runs[v]);
+    if (std::ranges::max(s.periods) > 0) {
+      choices.push_back({.vector = v, .lanes = native});
+      continue;
+    }
     const int merged = AxesToMerge(request, v);
     const int widest = s.result_ops >= kLongChain && s.result_ops < 60 ? 4 : 2;
     for (int n = 1; n <= widest && n * native <= s.runs[v]; n *= 2) {
-      if (n > 1 && merged == 0 && request.length(v) <= int64_t{n} / 2 * native) break;
+      if (n > 1 && merged == 0 && request.length(v) <= int64_t{n} / 2 * native)
+        break;
       choices.push_back({.vector = v, .merged = merged, .lanes = n * native});
     }
     for (int u = 0; u < s.axes && s.ordered < 0; ++u) {

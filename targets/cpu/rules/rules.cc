@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -40,8 +41,8 @@ void ChunkLongReductions(ScheduleWriter& writer) {
         order, [&](int var) { return s.extents[var] >= kChunks; });
     if (cut == order.end()) continue;
     // Chunks of bounded length also bound the rounding error of a huge sum.
-    const auto chunks =
-        std::max(kChunks, static_cast<int64_t>(Points(stage) / results / kLong));
+    const auto chunks = std::max(
+        kChunks, static_cast<int64_t>(Points(stage) / results / kLong));
     writer.Add("rfactor",
                {writer.LoopsOf(s.name)[*cut],
                 RoundUp(CeilDiv(s.extents[*cut], chunks),
@@ -57,7 +58,8 @@ int NextSink(const StageGraph& graph, const std::vector<bool>& open) {
   for (int i = 0; i < graph.size(); ++i) {
     const int64_t results = graph.stages[i].stores[0].tensor.MaxElements();
     if (open[i] && results >= most &&
-        std::ranges::none_of(graph.readers[i], [&](int r) { return open[r]; })) {
+        std::ranges::none_of(graph.readers[i],
+                             [&](int r) { return open[r]; })) {
       sink = i;
       most = results;
     }
@@ -89,9 +91,11 @@ class Composer {
       if (!rank) offered.assign(open.size(), false);
       std::vector<Tiling>& tilings = searches_[{offered, sink}];
       if (tilings.empty()) tilings = tiler_.Search(offered, sink);
-      const Tiling& tiling = tilings[std::min(rank.value_or(0), tilings.size() - 1)];
+      const Tiling& tiling =
+          tilings[std::min(rank.value_or(0), tilings.size() - 1)];
       WriteTiling(graph_, machine_, tiling, style, writer);
-      for (const Member& member : tiling.cluster.members) open[member.stage] = false;
+      for (const Member& member : tiling.cluster.members)
+        open[member.stage] = false;
       cycles += tiling.cycles;
     }
     return {writer.schedule(), cycles * (1 + 0.01 * style.choice)};
@@ -105,12 +109,41 @@ class Composer {
   std::map<std::pair<std::vector<bool>, int>, std::vector<Tiling>> searches_;
 };
 
-ScheduleWriter Rewritten(const Task& task) {
-  ScheduleWriter writer(task, /*gpu=*/false);
-  InlineCheapMaps(writer);
-  ChunkLongReductions(writer);
-  InlineIntoEpilogues(writer, kLongestFold);
-  return writer;
+// Tries `winograd` on each convolution whose filter is transformed at build
+// time and that has channels enough to pay for the transforms of its image.
+bool UseWinograd(int size, ScheduleWriter& writer) {
+  constexpr double kFewestTerms = 9 * 8;
+  bool used = false;
+  for (const Stage& stage : writer.plan().task->stages) {
+    if (!IsContraction(stage) || stage.rule == "none" ||
+        Points(stage) < kFewestTerms * Points(Stage{.axes = stage.axes}) ||
+        std::ranges::none_of(
+            Structure::Of(writer.plan(), *writer.plan().Producer(stage.name()))
+                .reads,
+            &Stream::constant)) {
+      continue;
+    }
+    const std::string n = writer.Fresh("");
+    used |= writer.Add("winograd", {stage.name(), size},
+                       {"padded" + n, "tiles" + n, "filters" + n,
+                        "products" + n, "squares" + n});
+  }
+  return used;
+}
+
+// A composer for the task as it is, and one for each other formula that
+// applies.
+std::deque<Composer> Composers(const Task& task, const Machine& machine) {
+  std::deque<Composer> composers;
+  for (const int winograd : {0, 2, 4}) {
+    ScheduleWriter writer(task, /*gpu=*/false);
+    if (winograd > 0 && !UseWinograd(winograd, writer)) break;
+    InlineCheapMaps(writer);
+    ChunkLongReductions(writer);
+    InlineIntoEpilogues(writer, kLongestFold);
+    composers.emplace_back(std::move(writer), machine);
+  }
+  return composers;
 }
 
 // The distinct schedules that lowering accepts. The numeric footprints are a
@@ -144,19 +177,23 @@ class Shortlist {
 
 std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
                                   int count) {
-  Composer composer(Rewritten(task), machine);
+  std::deque<Composer> composers = Composers(task, machine);
   Shortlist list(task);
   std::vector<Candidate>& candidates = list.candidates();
-  list.Offer(composer.Compose(0, {})) ||
-      list.Offer(composer.Compose(0, {.bundles = false})) ||
-      list.Offer(composer.Compose(std::nullopt, {})) || list.Offer({});
-  if (count == 1) return std::move(candidates);
+  for (Composer& composer : composers) {
+    list.Offer(composer.Compose(0, {})) ||
+        list.Offer(composer.Compose(0, {.bundles = false})) ||
+        list.Offer(composer.Compose(std::nullopt, {}));
+  }
+  if (candidates.empty()) list.Offer({});
+  std::ranges::stable_sort(candidates, {}, &Candidate::cost);
 
-  list.Offer(composer.Compose(std::nullopt, {}));
-  list.Offer(composer.Compose(0, {.bundles = false}));
-  for (int i = 1; i < 2 * count && std::ssize(candidates) < count; ++i) {
-    list.Offer(composer.Compose(i, {}));
-    list.Offer(composer.Compose(i / 8, {.choice = i % 8}));
+  for (int i = 0; i < 2 * count && std::ssize(candidates) < count; ++i) {
+    for (Composer& composer : composers) {
+      list.Offer(
+          composer.Compose(i == 0 ? std::nullopt : std::optional(i), {}));
+      list.Offer(composer.Compose(i / 8, {.choice = i % 8, .bundles = i > 0}));
+    }
   }
   std::ranges::stable_sort(candidates.begin() + 1, candidates.end(), {},
                            &Candidate::cost);

@@ -19,6 +19,9 @@ constexpr double kParallelCycles = 16000;
 constexpr double kStageCycles = 10;
 constexpr double kCyclesPerL2Byte = 1.0 / 96;
 constexpr double kCyclesPerL3Byte = 1.0 / 40;
+constexpr double kCyclesPerMemoryByte = 1.0 / 7;
+// A task cannot count on more of the last cache, which a model's others share.
+constexpr int64_t kL3Bytes = 12 << 20;
 
 double Real(int64_t n) { return static_cast<double>(n); }
 
@@ -53,7 +56,8 @@ bool HasHalo(const Reach& reach) {
   return reach.source >= 0 && reach.length() > reach.step;
 }
 
-// The first axis of the tiled stage along which the rows of some buffer overlap.
+// The first axis of the tiled stage along which the rows of some buffer
+// overlap.
 int SlidingAxis(const StageGraph& graph, const Cluster& cluster) {
   int axis = -1;
   for (const Member& member : cluster.members) {
@@ -61,7 +65,8 @@ int SlidingAxis(const StageGraph& graph, const Cluster& cluster) {
     if (member.role == Role::kChunked || stage.ordered >= 0) return -1;
     for (int i = 0; i + 1 < stage.axes; ++i) {
       const Reach& reach = member.tile[i];
-      if (HasHalo(reach) && (axis < 0 || reach.source < axis)) axis = reach.source;
+      if (HasHalo(reach) && (axis < 0 || reach.source < axis))
+        axis = reach.source;
     }
   }
   return axis;
@@ -144,11 +149,14 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
   const double l1_misses = MissRate(touched, machine_.l1_bytes);
   const double l2_misses = MissRate(touched, machine_.l2_bytes);
   const double from_afar =
-      kCyclesPerL2Byte + kCyclesPerL3Byte * MissRate(everything, machine_.l2_bytes);
+      kCyclesPerL2Byte +
+      kCyclesPerL3Byte * MissRate(everything, machine_.l2_bytes) +
+      kCyclesPerMemoryByte * MissRate(everything, kL3Bytes);
   const double from_last_tile =
       kCyclesPerL2Byte * l1_misses + kCyclesPerL3Byte * l2_misses;
 
-  double cycles = cluster.members.size() > 1 ? (own + touched) * from_last_tile : 0;
+  double cycles =
+      cluster.members.size() > 1 ? (own + touched) * from_last_tile : 0;
   for (const auto& [tensor, footprint] : std::views::values(cluster.shared)) {
     const double bytes = Elements(footprint) * ByteSize(tensor.type);
     // Short runs waste part of a line and give the prefetchers no time.
@@ -158,13 +166,18 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
       if (footprint[d].length() < Bound(tensor.shape[d])) break;
     }
     const bool packed = constants_.contains(tensor.name);
-    const double fetch = from_afar * (packed || run >= bytes ? 1 : 1 + 192 / run);
+    const double fetch =
+        from_afar * (packed || run >= bytes ? 1 : 1 + 192 / run);
     const bool moves =
-        innermost < 0 || std::ranges::any_of(footprint, [&](const Reach& reach) {
-          return reach.source == innermost || reach.source == Reach::kWanders;
-        });
+        innermost < 0 || std::ranges::any_of(
+                             footprint,
+                             [&](const Reach& reach) {
+                               return reach.source == innermost ||
+                                      reach.source == Reach::kWanders;
+                             });
     cycles += bytes * (moves ? fetch
-                             : from_last_tile + fetch / Real(cluster.counts[innermost]));
+                             : from_last_tile +
+                                   fetch / Real(cluster.counts[innermost]));
   }
   return cycles;
 }
@@ -187,12 +200,14 @@ void Tiler::Estimate(Tiling& tiling) {
     const Footprint steady = tiling.SteadyTile(member);
     const double warm_up =
         (Elements(member.tile) / Elements(steady) - 1) / Real(tiling.strip);
-    each += kStageCycles + Choices(member.stage, steady, tiling.sliding).front().cycles *
-                               (tiling.Slides(member) ? 1 + warm_up : 1);
+    each += kStageCycles +
+            Choices(member.stage, steady, tiling.sliding).front().cycles *
+                (tiling.Slides(member) ? 1 + warm_up : 1);
   }
   tiling.cycles = each * Real(cluster.tiles());
   // The charge sets in gradually, so that no tiling gains by being slower.
-  const double stake = std::clamp(tiling.cycles / kParallelCycles - 0.5, 0.0, 1.0);
+  const double stake =
+      std::clamp(tiling.cycles / kParallelCycles - 0.5, 0.0, 1.0);
   tiling.parallel = units > 1 && tiling.cycles > kParallelCycles;
   tiling.cycles *= 1 + stake * (Imbalance(units, ragged) - 1);
 }
@@ -236,7 +251,8 @@ std::vector<Tiling> Tiler::Descend(const std::vector<bool>& open, int sink,
   for (const bool forwards : {true, false}) {
     std::vector<int64_t> best = whole;
     double least = cost(best);
-    for (int round = 0; round < 3 && stage.kind != StageKind::kScatter; ++round) {
+    for (int round = 0; round < 3 && stage.kind != StageKind::kScatter;
+         ++round) {
       const std::vector<int64_t> before = best;
       for (int i = 0; i < stage.axes; ++i) {
         const int axis = forwards ? i : stage.axes - 1 - i;
@@ -276,12 +292,14 @@ std::vector<Tiling> Tiler::Search(const std::vector<bool>& open, int sink) {
   std::set<Appetite> appetites;
   for (int i = 0; i < graph_.size(); ++i) {
     if (!open[i] || i == sink) continue;
-    appetites.insert(graph_.stages[i].is_contraction ? Appetite::kAll
-                                                     : Appetite::kNoContractions);
+    appetites.insert(graph_.stages[i].is_contraction
+                         ? Appetite::kAll
+                         : Appetite::kNoContractions);
   }
   for (const Appetite appetite : appetites) {
     for (Tiling& tiling : Descend(open, sink, appetite)) {
-      if (tiling.cluster.members.size() > 1) tilings.push_back(std::move(tiling));
+      if (tiling.cluster.members.size() > 1)
+        tilings.push_back(std::move(tiling));
     }
   }
   std::ranges::stable_sort(tilings, {}, &Tiling::net_cycles);

@@ -38,11 +38,16 @@ class LoopWriter {
     if (s_.kind == StageKind::kReduce) {
       order = FoldLoops(pack_at);
     } else {
+      for (int i = 0; i < s_.axes; ++i) {
+        if (s_.periods[i] > 0) unrolled_.push_back(Cut({i}, s_.periods[i]));
+      }
       order = loops_;
+      Append(order, unrolled_);
     }
     // The longer side goes outside, so that the shorter stays in registers.
     const bool tall = choice_.height >= choice_.vectors;
-    Append(order, {tall ? row_ : vectors_, tall ? vectors_ : row_, lanes_, dot_});
+    Append(order,
+           {tall ? row_ : vectors_, tall ? vectors_ : row_, lanes_, dot_});
     writer_.Reorder(order);
     unrolled_.push_back(row_);
     unrolled_.push_back(vectors_);
@@ -76,7 +81,8 @@ class LoopWriter {
     if (!choice_.rows.empty()) row_ = Cut(choice_.rows, choice_.height);
     if (choice_.vector < 0) return;
     std::vector<int> vars;
-    for (int i = choice_.merged; i >= 0; --i) vars.push_back(choice_.vector - i);
+    for (int i = choice_.merged; i >= 0; --i)
+      vars.push_back(choice_.vector - i);
     lanes_ = Cut(vars, choice_.panel());
     if (choice_.vectors == 1) return;
     auto [outer, inner] = writer_.Split(lanes_, choice_.panel(), choice_.lanes);
@@ -160,7 +166,8 @@ class LoopWriter {
     const Footprint region = FootprintOf(s_, read, request_.tile);
     const auto cut = [&](int var, int64_t size) {
       const int d = DimensionOf(s_, read, var);
-      auto [outer, inner] = writer_.Split(loops[d], Bound(read.tensor.shape[d]), size);
+      auto [outer, inner] =
+          writer_.Split(loops[d], Bound(read.tensor.shape[d]), size);
       loops[d] = std::move(outer);
       return inner;
     };
@@ -179,7 +186,8 @@ class LoopWriter {
     }
     std::ranges::stable_sort(depths, {}, &std::pair<int, std::string>::first);
     std::vector<Operand> layout = {pack};
-    for (const std::string& loop : std::views::values(depths)) layout.push_back(loop);
+    for (const std::string& loop : std::views::values(depths))
+      layout.push_back(loop);
     layout.insert(layout.end(), {panel, dot});
     std::erase(layout, Operand(""));
     writer_.Add("layout", std::move(layout));
@@ -188,8 +196,10 @@ class LoopWriter {
     // The copy reads rows of the source, and transposes them if it has to.
     Names tail = {dot, panel};
     if (read.strides[choice_.vector] != 1) {
-      auto [vectors, lanes] = writer_.Split(panel, choice_.panel(), choice_.lanes);
-      auto [rows, columns] = writer_.Split(loops.back(), region.back().length(), 8);
+      auto [vectors, lanes] =
+          writer_.Split(panel, choice_.panel(), choice_.lanes);
+      auto [rows, columns] =
+          writer_.Split(loops.back(), region.back().length(), 8);
       loops.back() = std::move(vectors);
       tail = {rows, columns, dot, lanes};
       unrolled_ = {columns, dot};

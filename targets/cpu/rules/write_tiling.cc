@@ -36,17 +36,20 @@ class TilingWriter {
           {&member, graph_.stages[member.stage], tiling_.SteadyTile(member)});
       if (member.role == Role::kChunked) Chunk(parts_.back());
     }
-    for (Part& part : parts_) part.choice = SortedChoices(RequestOf(part)).front();
+    for (Part& part : parts_)
+      part.choice = SortedChoices(RequestOf(part)).front();
     Part& costliest = *std::ranges::max_element(
         parts_, {}, [](const Part& part) { return part.choice.cycles; });
     const std::vector<LoopChoice> choices = SortedChoices(RequestOf(costliest));
-    costliest.choice = choices[std::min<size_t>(style.choice, choices.size() - 1)];
+    costliest.choice =
+        choices[std::min<size_t>(style.choice, choices.size() - 1)];
     if (style.bundles) Bundle();
 
     Names tile_loops;
     for (Part& part : parts_) {
       part.loops = writer_.LoopsOf(part.stage.name);
-      tile_loops.push_back(part.member->role == Role::kAttached ? "" : CutTiles(part));
+      tile_loops.push_back(
+          part.member->role == Role::kAttached ? "" : CutTiles(part));
     }
     const std::string& around = tile_loops.front();
     if (tiling_.parallel) writer_.Add("parallel", {outermost_});
@@ -57,7 +60,8 @@ class TilingWriter {
         WriteLoops(RequestOf(part), part.choice, part.loops, around, writer_);
       }
     }
-    for (size_t i = 0; i < parts_.size(); ++i) Place(parts_[i], tile_loops[i], around);
+    for (size_t i = 0; i < parts_.size(); ++i)
+      Place(parts_[i], tile_loops[i], around);
     for (const Part& part : parts_) {
       if (part.member->role == Role::kChunked) WriteTotal(part);
     }
@@ -74,12 +78,14 @@ class TilingWriter {
 
   // Replaces a reduction over the tiled axis by its partial results.
   void Chunk(Part& part) {
-    const auto cut = std::find_if(part.tile.begin() + part.stage.axes, part.tile.end(),
-                                  [](const Reach& r) { return r.source >= 0; });
+    const auto cut =
+        std::find_if(part.tile.begin() + part.stage.axes, part.tile.end(),
+                     [](const Reach& r) { return r.source >= 0; });
     const std::string partial = writer_.Fresh("partial");
-    writer_.Add("rfactor",
-                {writer_.LoopsOf(part.stage.name)[cut - part.tile.begin()], cut->step},
-                {partial});
+    writer_.Add(
+        "rfactor",
+        {writer_.LoopsOf(part.stage.name)[cut - part.tile.begin()], cut->step},
+        {partial});
     const Reach chunks = {cut->source, 1, 0, 0};
     *cut = Reach::Whole(cut->step);
     part.tile.insert(part.tile.begin(), chunks);
@@ -90,8 +96,8 @@ class TilingWriter {
     const Structure total = StructureOf(graph_.stages[part.member->stage].name);
     const Footprint whole = WholeFootprint(total);
     const LoopRequest request = {total, whole, machine_};
-    WriteLoops(request, SortedChoices(request).front(), writer_.LoopsOf(total.name),
-               "", writer_);
+    WriteLoops(request, SortedChoices(request).front(),
+               writer_.LoopsOf(total.name), "", writer_);
   }
 
   // Gives a stage at root its loops over tiles, and returns the innermost.
@@ -107,8 +113,8 @@ class TilingWriter {
     }
     std::string sliding;
     if (const int axis = tiling_.sliding; axis >= 0) {
-      auto [strips, within] =
-          writer_.Split(outer[axis], tiling_.cluster.counts[axis], tiling_.strip);
+      auto [strips, within] = writer_.Split(
+          outer[axis], tiling_.cluster.counts[axis], tiling_.strip);
       outer[axis] = std::move(strips);
       sliding = std::move(within);
     }
@@ -127,8 +133,10 @@ class TilingWriter {
     for (const int last : {s.axes - 1, s.size() - 1}) {
       if (last < 0 || s.extents[last] < 4) continue;
       writer_.Add("vectorize",
-                  {writer_.Split(part.loops[last], s.extents[last],
-                                 machine_.vector_bytes / s.widest_bytes).inner});
+                  {writer_
+                       .Split(part.loops[last], s.extents[last],
+                              machine_.vector_bytes / s.widest_bytes)
+                       .inner});
       if (s.size() == s.axes) break;
     }
   }
@@ -137,6 +145,7 @@ class TilingWriter {
     const LoopChoice& choice = part.choice;
     return choice.vector == part.stage.size() - 1 && choice.rows.empty() &&
            choice.vectors == 1 && part.stage.ordered < 0 &&
+           std::ranges::count(part.stage.periods, 0) == part.stage.size() &&
            part.stage.size() <= part.stage.axes + 1;
   }
 
@@ -149,7 +158,8 @@ class TilingWriter {
   Fit FitOf(const Part& part, const Part& other) const {
     const bool attached = part.member->role == Role::kAttached;
     if (attached != (other.member->role == Role::kAttached) ||
-        part.member->role == Role::kChunked || other.member->role == Role::kChunked ||
+        part.member->role == Role::kChunked ||
+        other.member->role == Role::kChunked ||
         part.member->tile != other.member->tile ||
         part.choice.merged != other.choice.merged) {
       return {};
@@ -163,8 +173,9 @@ class TilingWriter {
       fit.useful |= moves && std::ranges::any_of(part.stage.reads, is_same);
       if (std::ranges::none_of(part.stage.stores, is_same)) continue;
       fit.useful = true;
-      fit.possible &= part.stage.kind == StageKind::kMap &&
-                      read.indices == Read("", DType::kF32, other.stage.vars).args();
+      fit.possible &=
+          part.stage.kind == StageKind::kMap &&
+          read.indices == Read("", DType::kF32, other.stage.vars).args();
     }
     for (const Part& between : parts_) {
       const int stage = between.member->stage;
@@ -187,7 +198,8 @@ class TilingWriter {
     });
     for (size_t i = 0; i < latest_first.size(); ++i) {
       Part& part = *latest_first[i];
-      for (size_t j = 0; j < i && !part.leader && &part != &parts_.front(); ++j) {
+      for (size_t j = 0; j < i && !part.leader && &part != &parts_.front();
+           ++j) {
         Part& leader = *latest_first[j];
         Fit all = {.possible = leader.leader == nullptr};
         for (size_t k = j; k < i && all.possible; ++k) {
@@ -199,7 +211,8 @@ class TilingWriter {
         part.leader = &leader;
         // Several stages at once leave fewer registers for wide vectors.
         if (leader.stage.kind == StageKind::kMap) {
-          leader.choice.lanes = std::min(leader.choice.lanes, part.choice.lanes);
+          leader.choice.lanes =
+              std::min(leader.choice.lanes, part.choice.lanes);
         }
       }
     }
@@ -208,7 +221,8 @@ class TilingWriter {
     }
   }
 
-  void Place(const Part& part, const std::string& own, const std::string& around) {
+  void Place(const Part& part, const std::string& own,
+             const std::string& around) {
     const std::string& name = part.stage.name;
     if (part.member->role == Role::kAttached) {
       writer_.Add("compute_at", {name, around});
@@ -219,8 +233,9 @@ class TilingWriter {
       writer_.Add("root", {name});
     }
     if (part.leader) {
-      writer_.Add("compute_with", {writer_.LoopsOf(name).back(),
-                                   writer_.LoopsOf(part.leader->stage.name).back()});
+      writer_.Add("compute_with",
+                  {writer_.LoopsOf(name).back(),
+                   writer_.LoopsOf(part.leader->stage.name).back()});
     } else if (&part != &parts_.front()) {
       writer_.Add("compute_with", {own, around});
     }
