@@ -10,8 +10,10 @@
 #include "generator/passes/fold_constants.h"
 #include "generator/passes/fold_scales.h"
 #include "generator/passes/fold_views.h"
+#include "generator/passes/hoist_factors.h"
 #include "generator/passes/layout.h"
 #include "generator/passes/masks.h"
+#include "generator/passes/skip_masked.h"
 #include "generator/quantize/quantize.h"
 #include "ir/verify.h"
 
@@ -50,6 +52,15 @@ absl::StatusOr<Function> Optimize(Function function,
       // Before scales, which needs to know that a tensor has one reader.
       {"common-subexpressions", EliminateCommonSubexpressions},
       {"masks-to-predicates", MasksToPredicates},
+      // A GPU's rules want whole tiles and one operand for each factor.
+      {"skip-masked-terms",
+       [&](Function f) {
+         return options.gpu ? f : SkipMaskedTerms(std::move(f));
+       }},
+      {"hoist-factors",
+       [&](Function f) {
+         return options.gpu ? f : HoistFactors(std::move(f));
+       }},
       {"fold-scales", FoldScales},
       {"fold-scaled-constants", FoldConstants},
       // Last, since the others recognise a tensor read at its own position.

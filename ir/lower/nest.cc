@@ -22,13 +22,6 @@ Expr VarFor(const std::string& name, Expr extent) {
 
 Expr ValueOf(Expr var) { return Bound(var) == 0 ? Index(0) : var; }
 
-void AppendRanges(const Level& level, std::vector<VarSpan>& spans) {
-  spans.push_back({level.var, {Index(0), level.var.arg(0) - 1}});
-  for (const auto& [var, value] : level.lets) {
-    spans.push_back({var, {Index(0), var.arg(0) - 1}});
-  }
-}
-
 // Gives each loop its value, from the loops that exist up to the stage's
 // variables, and lists the edges that splits leave.
 std::vector<Edge> AssignValues(Nest& nest) {
@@ -93,7 +86,7 @@ bool Shorten(Nest& nest, const Edge& edge) {
     if (!stride || stride->AsInt().value_or(0) >= 0) continue;
     std::vector<VarSpan> inner;
     for (size_t j = i; j < nest.path.size(); ++j) {
-      AppendRanges(nest.path[j], inner);
+      nest.path[j].AppendRanges(inner);
     }
     inner.erase(inner.begin());
     const bool last = std::ranges::none_of(
@@ -108,6 +101,13 @@ bool Shorten(Nest& nest, const Edge& edge) {
 }
 
 }  // namespace
+
+void Level::AppendRanges(std::vector<VarSpan>& spans) const {
+  spans.push_back({var, {Index(0), var.arg(0) - 1}});
+  for (const Expr part : std::views::keys(lets)) {
+    spans.push_back({part, {Index(0), part.arg(0) - 1}});
+  }
+}
 
 Stmt Level::Around(Stmt body) const {
   for (const auto& [part, value] : std::views::reverse(lets)) {
@@ -127,7 +127,7 @@ std::vector<Expr> Nest::AxisValues() const {
 std::vector<VarSpan> Nest::Spans(absl::FunctionRef<bool(size_t)> moves) const {
   std::vector<VarSpan> moving;
   for (size_t i = 0; i < path.size(); ++i) {
-    if (moves(i)) AppendRanges(path[i], moving);
+    if (moves(i)) path[i].AppendRanges(moving);
   }
   std::vector<Span> spans(planned->loops.size());
   for (size_t i = 0; i < planned->order.size(); ++i) {

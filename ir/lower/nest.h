@@ -31,6 +31,8 @@ struct Level {
     return kind == LoopKind::kUnrolled || kind == LoopKind::kVectorized;
   }
   int64_t limit() const { return var.arg(0).integer(); }
+  // Adds the whole range of each variable that it binds.
+  void AppendRanges(std::vector<VarSpan>& spans) const;
   // The loop around `body`. One of a single turn is left out.
   Stmt Around(Stmt body) const;
 };

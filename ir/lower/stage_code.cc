@@ -151,30 +151,39 @@ Stmt StageCode::Inside(size_t level, bool domain, Stmt body,
   return body;
 }
 
+// The hints are spread over all turns of the loops inside the one that has the
+// prefetch, so that they never queue up.
 Stmt StageCode::Prefetches(size_t level) const {
+  constexpr int64_t kLineBytes = 64;
+  constexpr int64_t kMostLines = 8;
   const PlannedStage& planned = *nest_.planned;
   std::vector<Stmt> hints;
   for (const auto& [loop, tensor, distance] : planned.prefetches) {
-    const Memory memory = storage_.at(tensor).buffer().memory;
-    if (nest_.own + planned.PositionOf(loop) != level ||
-        memory != Memory::kGlobal || nest_.path[level].IsTile()) {
+    const Storage& storage = storage_.at(tensor);
+    size_t innermost = nest_.own + planned.PositionOf(loop);
+    std::vector<VarSpan> inside;
+    Expr turn = Index(0);
+    for (size_t i = innermost + 1; i < nest_.path.size(); ++i) {
+      const Level& inner = nest_.path[i];
+      inner.AppendRanges(inside);
+      if (inner.IsTile() || i >= levels() || inner.limit() == 1) continue;
+      innermost = i;
+      turn = turn * inner.limit() + inner.var;
+    }
+    if (innermost != level || nest_.path[level].kind == LoopKind::kVectorized ||
+        storage.buffer().memory != Memory::kGlobal) {
       continue;
     }
-    const Expr var = nest_.path[level].var;
-    Substitution ahead = {{var, var + distance}};
-    for (size_t i = level + 1; i < nest_.path.size(); ++i) {
-      ahead.emplace_back(nest_.path[i].var, Index(0));
-      for (const auto& let : nest_.path[i].lets) {
-        ahead.emplace_back(let.first, Index(0));
-      }
-    }
-    for (const Expr read : planned.reads()) {
-      if (read.name() != tensor) continue;
-      Access access =
-          storage_.at(tensor).At(Substitute(read.args(), nest_.values));
-      if (access.index.node().reads_memory) continue;
-      access.index = Substitute(access.index, ahead);
-      hints.push_back(Prefetch(std::move(access)));
+    const std::vector<Expr> reads = planned.reads();
+    Access access = storage.At(Substitute(
+        std::ranges::find(reads, tensor, &Expr::name)->args(), nest_.values));
+    const Span span = SpanOf(access.index, inside);
+    const int64_t length = Bound(span.max - span.min) + 1;
+    const int64_t share = CeilDiv(length, Bound(turn) + 1);
+    const int64_t line = kLineBytes / ByteSize(access.type);
+    for (int64_t at = 0; at < std::min(share, kMostLines * line); at += line) {
+      access.index = span.min + turn * share + (distance * length + at);
+      hints.push_back(Prefetch(access));
     }
   }
   return Block(std::move(hints));

@@ -125,9 +125,9 @@ class KernelEmitter : public Emitter {
   void EmitForTarget(const StmtNode& stmt) override {
     llvm::IRBuilder<>& b = builder();
     if (stmt.kind == StmtKind::kPrefetch) {
-      // A read of data, to be kept in every cache.
+      // A read of data, not soon enough to be worth room in the first cache.
       b.CreateIntrinsic(llvm::Intrinsic::prefetch, {b.getPtrTy()},
-                        {EmitAddress(stmt.access), b.getInt32(0), b.getInt32(3),
+                        {EmitAddress(stmt.access), b.getInt32(0), b.getInt32(2),
                          b.getInt32(1)});
     } else if (stmt.kind == StmtKind::kAllocate) {
       CHECK(stmt.buffer.memory == Memory::kScratch) << stmt.buffer.name;

@@ -12,7 +12,9 @@ namespace kiln {
 namespace {
 
 double CostOf(Expr e) {
-  if (e.type() == DType::kIndex) return 0;
+  if (e.type() == DType::kIndex ||
+      (e.type() == DType::kBool && !e.node().reads_memory))
+    return 0;
   const auto is_product = [](Expr x) { return x.Is(Op::kMul); };
   switch (e.op()) {
     case Op::kConstant:
@@ -34,7 +36,7 @@ double CostOf(Expr e) {
       return 40;
     default:
       if (e.op() >= Op::kExp) return 14;
-      return e.arg(0).type() == DType::kIndex && !e.Is(Op::kCast) ? 0 : 1;
+      return 1;
   }
 }
 
@@ -123,6 +125,7 @@ bool IsContraction(const Stage& stage) {
       return Uses(read, axis.var);
     });
   });
+  if (operands.size() != 2) return false;
   // An operand that some domain axis indexes alone, rather than as a window.
   const auto is_summed_plainly = [&](Expr read) {
     return std::ranges::any_of(read.args(), [&](Expr index) {

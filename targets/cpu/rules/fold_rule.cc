@@ -63,7 +63,7 @@ class FoldRule {
     std::vector<std::vector<int>> sets = {{}};
     int previous = -1;
     for (int a = 0; a < s_.axes; ++a) {
-      if (a == v || lengths_[a] == 1) continue;
+      if (a == v || lengths_[a] == 1 || request_.Slides(a)) continue;
       sets.push_back({a});
       if (previous >= 0 && s_.is_contraction && lengths_[a] == s_.extents[a] &&
           s_.vars[a].arg(0).AsInt() &&
@@ -102,7 +102,8 @@ class FoldRule {
            spread > Real(machine_.l1_bytes) / 2;
   }
 
-  // The domain variable along which `dot` finds four neighbours in each operand.
+  // The domain variable along which `dot` finds four neighbours in each
+  // operand.
   int DotVariable(const LoopChoice& choice) const {
     if (!s_.is_dot) return -1;
     const int k = FoldOrder(s_).back();
@@ -140,7 +141,8 @@ class FoldRule {
                               ? 1
                               : MoveCost(read, choice.vector, lanes);
       if (read.Uses(choice.vector)) {
-        (UsesAny(read, choice.rows) ? loads.per_both : loads.per_vector) += cost;
+        (UsesAny(read, choice.rows) ? loads.per_both : loads.per_vector) +=
+            cost;
       } else {
         (UsesAny(read, choice.rows) ? loads.per_row : loads.once) += cost;
       }
@@ -154,18 +156,21 @@ class FoldRule {
   }
 
   // One point of the domain, in a tile of m rows of n vectors.
-  double StepCycles(double ops_each, const Loads& loads, double m, double n) const {
+  double StepCycles(double ops_each, const Loads& loads, double m,
+                    double n) const {
     const double ops = ops_each * m * n;
     const double moves = loads.For(m, n);
     // A tile that only just covers the latency stalls at every hiccup.
     const double latency = machine_.fma_latency * (s_.totals > 1 ? 1.5 : 1.15);
-    return std::max({ops / machine_.fma_per_cycle, moves / machine_.loads_per_cycle,
+    return std::max({ops / machine_.fma_per_cycle,
+                     moves / machine_.loads_per_cycle,
                      s_.is_dot ? 1 : latency}) +
            0.02 * moves + 0.1;
   }
 
   bool Fits(const LoopChoice& choice, const Loads& loads, int m, int n) const {
-    const int held = loads.per_row > 0 && loads.per_vector > 0 ? std::min(m, n) : 0;
+    const int held =
+        loads.per_row > 0 && loads.per_vector > 0 ? std::min(m, n) : 0;
     const int spare = choice.dot >= 0 && !machine_.has_dot ? 3
                       : s_.fold_ops > 1 && choice.dot < 0  ? 3
                       : !machine_.has_fma || held == 0     ? 2
@@ -178,7 +183,8 @@ class FoldRule {
     const int across = m >= 2 ? choice.rows.back() : -1;
     double moves = 0;
     for (const Stream& read : s_.reads) {
-      if (!read.in_fold) moves += MoveCost(read, choice.vector, choice.lanes, across) / 2;
+      if (!read.in_fold)
+        moves += MoveCost(read, choice.vector, choice.lanes, across) / 2;
     }
     for (const Stream& store : s_.stores) {
       moves += MoveCost(store, choice.vector, choice.lanes, across) * 0.7;
@@ -218,7 +224,8 @@ class FoldRule {
       heights.push_back(Pieces(request_, rows, m));
     }
     std::vector<LoopChoice> tiles;
-    for (int n = 1; n <= std::min<int64_t>(CeilDiv(lengths_[v], base.lanes), kWidest);
+    for (int n = 1;
+         n <= std::min<int64_t>(CeilDiv(lengths_[v], base.lanes), kWidest);
          ++n) {
       base.vectors = n;
       if (packs_constant && !request_.tile[v].AlignedTo(base.panel())) continue;
@@ -233,14 +240,16 @@ class FoldRule {
           const double finish = FinishCycles(base, down.size);
           for (const Piece& along : widths) {
             const double vectors = Real(CeilDiv(along.size, base.lanes));
-            cycles += down.count * along.count *
-                      (steps * StepCycles(ops, loads, Real(down.size), vectors) +
-                       Real(down.size) * vectors * finish + kTileCycles);
+            cycles +=
+                down.count * along.count *
+                (steps * StepCycles(ops, loads, Real(down.size), vectors) +
+                 Real(down.size) * vectors * finish + kTileCycles);
           }
         }
         // Each shape of tile is more code, and fused rows need divisions.
-        cycles *= Repeats(base) * (1 + 0.002 * Real(std::ssize(pieces) + std::ssize(widths) +
-                                                    std::ssize(rows)));
+        cycles *= Repeats(base) *
+                  (1 + 0.002 * Real(std::ssize(pieces) + std::ssize(widths) +
+                                    std::ssize(rows)));
         if (best.cycles < 0 || cycles < best.cycles) {
           best.cycles = cycles;
           best.height = m;
@@ -261,7 +270,8 @@ class FoldRule {
     const int first = FoldOrder(s_).front();
     if (steps_ > kLongestFold && !s_.has_epilogue && choice.height > 1 &&
         s_.is_contraction) {
-      const int64_t blocks = CeilDiv(static_cast<int64_t>(steps_), kLongestFold / 3);
+      const int64_t blocks =
+          CeilDiv(static_cast<int64_t>(steps_), kLongestFold / 3);
       choice.block = CeilDiv(lengths_[first], blocks);
       if (choice.block > 4) choice.block = RoundUp(choice.block, 4);
       region[first] = choice.block;
@@ -269,7 +279,8 @@ class FoldRule {
     for (const int i : choice.packed) {
       const Stream& read = s_.reads[i];
       if (read.constant) continue;
-      choice.cycles += BytesTouched(s_, read, lengths_) / machine_.vector_bytes *
+      choice.cycles += BytesTouched(s_, read, lengths_) /
+                       machine_.vector_bytes *
                        (read.strides[choice.vector] == 1 ? 1.5 : 3.5);
     }
     for (const bool outside : {true, false}) {
@@ -284,13 +295,15 @@ class FoldRule {
 
   // What it costs to read operands again for each register tile, by the cache
   // that holds everything touched between two reads.
-  double RefetchCycles(const LoopChoice& choice, std::vector<int64_t> region) const {
+  double RefetchCycles(const LoopChoice& choice,
+                       std::vector<int64_t> region) const {
     if (!s_.is_contraction) return 0;
     const int v = choice.vector;
     // Axes that every operand follows are outside both loops.
     double batches = 1;
     for (int a = 0; a < s_.axes; ++a) {
-      if (a != v && IsBatch(s_, a)) batches *= Real(std::exchange(region[a], 1));
+      if (a != v && IsBatch(s_, a))
+        batches *= Real(std::exchange(region[a], 1));
     }
     std::vector<int64_t> one_panel = region;
     one_panel[v] = std::min(choice.panel(), region[v]);
@@ -307,7 +320,8 @@ class FoldRule {
 
     const auto per_byte = [&](const std::vector<int64_t>& between) {
       double bytes = 0;
-      for (const Stream& read : s_.reads) bytes += BytesTouched(s_, read, between);
+      for (const Stream& read : s_.reads)
+        bytes += BytesTouched(s_, read, between);
       return kCyclesPerL2Byte * MissRate(bytes, machine_.l1_bytes) +
              kCyclesPerL3Byte * MissRate(bytes, machine_.l2_bytes);
     };
@@ -329,22 +343,23 @@ class FoldRule {
     LoopChoice choice = {.vector = v, .rows = rows};
     const Loads loads = LoadsOf(choice, lanes);
     // Unrolling rows pays only if they share loads, or each is too short.
-    const int tallest = rows.empty() ? 1 : std::min<int64_t>(lengths_[rows[0]], 4);
+    const int tallest =
+        rows.empty() ? 1 : std::min<int64_t>(lengths_[rows[0]], 4);
     for (int n = 1; n <= 4 && n * lanes <= s_.runs[v]; n *= 2) {
       if (n > 1 && lengths_[v] <= int64_t{n} / 2 * lanes) break;
       choice.lanes = n * lanes;
       for (int m = rows.empty() ? 1 : 2; m <= tallest; m *= 2) {
-        if (!Fits(choice, loads, m, n) || (m > 1 && loads.per_vector == 0)) break;
+        if (!Fits(choice, loads, m, n) || (m > 1 && loads.per_vector == 0))
+          break;
         const double turns =
             steps_ / means_[v] * Real(CeilDiv(lengths_[v], choice.lanes));
         const double across =
             (n - 1 + 2 * std::bit_width(static_cast<unsigned>(lanes - 1))) *
             (s_.totals > 1 ? 3 : 0.6);
         choice.height = m;
-        choice.cycles =
-            results_ / m *
-            (turns * StepCycles(OpsPerStep(choice), loads, m, n) +
-             m * (across + s_.result_ops / 2) + kTileCycles / 2);
+        choice.cycles = results_ / m *
+                        (turns * StepCycles(OpsPerStep(choice), loads, m, n) +
+                         m * (across + s_.result_ops / 2) + kTileCycles / 2);
         choices_.push_back(choice);
       }
     }

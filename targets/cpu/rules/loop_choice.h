@@ -42,13 +42,16 @@ struct LoopRequest {
   const Structure& stage;
   const Footprint& tile;
   const Machine& machine;
-  // Variables that follow this axis of the tiled stage cannot be vectors.
+  // Variables that follow this axis of the tiled stage stay plain loops.
   int sliding = -2;
 
   int64_t length(int var) const { return tile[var].length(); }
   bool CanVectorize(int var) const {
     return length(var) > 1 && var != stage.ordered && stage.periods[var] == 0 &&
-           (sliding < 0 || tile[var].source != sliding);
+           !Slides(var);
+  }
+  bool Slides(int var) const {
+    return sliding >= 0 && tile[var].source == sliding;
   }
   // The lanes of one register.
   int lanes() const { return machine.vector_bytes / stage.widest_bytes; }

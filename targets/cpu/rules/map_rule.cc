@@ -26,9 +26,7 @@ bool Continues(const LoopRequest& request, int axis) {
   return s.vars[axis].arg(0).AsInt() &&
          request.length(axis) == s.extents[axis] && axis - 1 != s.ordered &&
          s.runs[axis] == kLongestRun && s.runs[axis - 1] == kLongestRun &&
-         (request.sliding < 0 ||
-          request.tile[axis - 1].source != request.sliding) &&
-         std::ranges::all_of(s.reads, continues) &&
+         !request.Slides(axis - 1) && std::ranges::all_of(s.reads, continues) &&
          std::ranges::all_of(s.stores, continues);
 }
 

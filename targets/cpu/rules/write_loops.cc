@@ -191,7 +191,14 @@ class LoopWriter {
     layout.insert(layout.end(), {panel, dot});
     std::erase(layout, Operand(""));
     writer_.Add("layout", std::move(layout));
-    if (read.constant) return;
+    if (read.constant) {
+      // Weights lie in the order of their use, and come from far away.
+      if (s_.is_contraction && choice_.height > 1 &&
+          read.tensor.MaxBytes() > request_.machine.l1_bytes) {
+        writer_.Add("prefetch", {at, pack, 1});
+      }
+      return;
+    }
 
     // The copy reads rows of the source, and transposes them if it has to.
     Names tail = {dot, panel};
