@@ -1,10 +1,12 @@
 // Whatever its steps, a schedule is refused with a reason or keeps the answer.
 //
-// KILN_SEEDS=<first>,<count> runs other seeds than the usual few.
+// KILN_SEEDS=<first>,<count> runs other seeds than the usual few, and prints
+// each case before it runs.
 
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <iostream>
 #include <random>
 #include <string>
 #include <vector>
@@ -170,15 +172,12 @@ void CheckSeed(Case spec, uint64_t seed) {
           RandomSchedule(*task, dice), RandomSchedule(*task, dice)}) {
       // Machine code takes longer to make, and the evaluator sees more.
       const bool evaluate = dice.Below(4) > 0;
-      const absl::Status status =
-          Check(*task, schedule, target, evaluate, dice);
-      std::string text = CanonicalText(*task);
-      for (const Step& step : schedule)
-        absl::StrAppend(&text, ToString(step), "\n");
-      ASSERT_TRUE(status.ok())
-          << "seed " << seed << sizes << " on " << target.name()
-          << (evaluate ? ", evaluated: " : ", compiled: ") << status << "\n"
-          << text;
+      std::string text = absl::StrCat("seed ", seed, sizes, " on ", target.name(), evaluate ? ", evaluated\n" : "\n", CanonicalText(*task));
+      for (const Step& step : schedule) absl::StrAppend(&text, ToString(step), "\n");
+      // A crash then leaves the case behind it.
+      if (std::getenv("KILN_SEEDS") != nullptr) std::cerr << text;
+      const absl::Status status = Check(*task, schedule, target, evaluate, dice);
+      ASSERT_TRUE(status.ok()) << status << "\n" << text;
     }
   }
 }

@@ -22,7 +22,7 @@ class Former {
  public:
   Former(const StageGraph& graph, const std::vector<bool>& open, int sink,
          const std::vector<int64_t>& sizes)
-      : graph_(graph), open_(open), inside_(graph.size()) {
+      : graph_(graph), open_(open), inside_(graph.size()), shares_(graph.size()) {
     const Structure& stage = graph.stages[sink];
     Footprint tile = WholeFootprint(stage);
     for (int axis = 0; axis < stage.axes; ++axis) {
@@ -73,6 +73,17 @@ class Former {
 
   void Add(Member member) {
     const Structure& stage = graph_.stages[member.stage];
+    if (member.role == Role::kAttached) member.share = shares_[member.stage];
+    double wanted = member.share;
+    if (const int axis = stage.diagonal; axis >= 0) {
+      member.share = 0.5;
+      wanted = (1 + static_cast<double>(member.tile[axis].length()) / static_cast<double>(stage.extents[axis])) / 2;
+    }
+    for (int i = 0; i < member.stage; ++i) {
+      if (std::ranges::count(graph_.readers[i], member.stage) == 0) continue;
+      const bool is_row = graph_.stages[i].axes < stage.axes;
+      shares_[i] = std::max(shares_[i], is_row ? 1 : wanted);
+    }
     for (const Stream& read : stage.reads) Touch(stage, read, member.tile);
     for (const Stream& store : stage.stores) {
       if (member.role == Role::kAttached) {
@@ -180,6 +191,7 @@ class Former {
   const StageGraph& graph_;
   const std::vector<bool>& open_;
   std::vector<bool> inside_;
+std::vector<double> shares_;  // the most of each stage that a member needs
   Cluster cluster_;
 };
 

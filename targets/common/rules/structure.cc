@@ -226,7 +226,12 @@ Structure Structure::Of(const Plan& plan, const PlannedStage& planned) {
     s.widest_bytes = std::max(s.widest_bytes, bytes);
   });
   s.has_epilogue = !planned.finish.empty();
-  s.is_contraction = IsContraction(stage);
+  for (const DomainAxis& axis : stage.domain) {
+    for (int i = 0; i < s.axes; ++i) {
+      if (StrideOf(axis.extent, s.vars[i]) == Index(1)) s.diagonal = i;
+    }
+  }
+s.is_contraction = IsContraction(stage);
   s.is_dot = reduces && IsDotProduct(stage);
   return s;
 }

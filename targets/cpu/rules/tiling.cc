@@ -202,7 +202,7 @@ void Tiler::Estimate(Tiling& tiling) {
         (Elements(member.tile) / Elements(steady) - 1) / Real(tiling.strip);
     each += kStageCycles +
             Choices(member.stage, steady, tiling.sliding).front().cycles *
-                (tiling.Slides(member) ? 1 + warm_up : 1);
+                (tiling.Slides(member) ? 1 + warm_up : 1) * member.share;
   }
   tiling.cycles = each * Real(cluster.tiles());
   // The charge sets in gradually, so that no tiling gains by being slower.

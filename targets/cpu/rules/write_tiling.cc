@@ -144,7 +144,7 @@ class TilingWriter {
   static bool RunsAlongItsLastVariable(const Part& part) {
     const LoopChoice& choice = part.choice;
     return choice.vector == part.stage.size() - 1 && choice.rows.empty() &&
-           choice.vectors == 1 && part.stage.ordered < 0 &&
+           choice.vectors == 1 && part.stage.ordered < 0 && part.stage.diagonal < 0 &&
            std::ranges::count(part.stage.periods, 0) == part.stage.size() &&
            part.stage.size() <= part.stage.axes + 1;
   }
