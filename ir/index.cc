@@ -232,12 +232,18 @@ Expr Divide(Op op, Expr x, Expr divisor) {
   return op == Op::kMod ? atom : quotient + atom;
 }
 
-// The operands of a minimum or maximum, with min(a, b) + c opened up too.
+// The operands of a minimum, with min(a, b) + c and c - max(a, b) opened up
+// too, and likewise for a maximum. Their intervals are tighter that way.
 void AppendExtremes(Op op, Expr e, std::vector<Expr>& operands) {
+  constexpr int kMostOpened = 3;
   const Linear sum = ToLinear(e);
-  const auto is_same = [&](const Term& t) { return t.atom.Is(op); };
-  const auto it = std::ranges::find_if(sum.terms, is_same);
-  if (std::ranges::count_if(sum.terms, is_same) != 1 || it->coefficient < 0) {
+  const Op opposite = op == Op::kMin ? Op::kMax : Op::kMin;
+  const auto opens = [&](const Term& t) {
+    return t.atom.Is(t.coefficient > 0 ? op : opposite);
+  };
+  const auto it = std::ranges::find_if(sum.terms, opens);
+  if (it == sum.terms.end() ||
+      std::ranges::count_if(sum.terms, opens) > kMostOpened) {
     operands.push_back(e);
     return;
   }
@@ -251,11 +257,10 @@ Expr Extreme(Op op, Expr a, Expr b) {
   const auto beats = [&](Expr x, Expr y) {
     return op == Op::kMin ? ProveLe(x, y) : ProveLe(y, x);
   };
-  if (beats(a, b)) return a;
-  if (beats(b, a)) return b;
   std::vector<Expr> all;
-  AppendExtremes(op, a, all);
-  AppendExtremes(op, b, all);
+  const bool a_wins = beats(a, b);
+  if (a_wins || !beats(b, a)) AppendExtremes(op, a, all);
+  if (!a_wins) AppendExtremes(op, b, all);
   std::vector<Expr> kept;
   for (const Expr x : all) {
     if (std::ranges::any_of(kept, [&](Expr y) { return beats(y, x); }))

@@ -88,6 +88,14 @@ void AddDemand(const Nest& reader, const Stage& producer, size_t levels,
   }
 }
 
+// Whether `reader` needs `producer` before or after the loops over its domain.
+bool ReadsAroundFold(const PlannedStage& reader, const Stage& producer) {
+  const Stage around = {.domain = reader.stage.domain, .values = reader.finish};
+  return std::ranges::any_of(around.reads(), [&](Expr read) {
+    return std::ranges::count(producer.results, read.name()) > 0;
+  });
+}
+
 class Inference {
  public:
   explicit Inference(const Plan& plan) : plan_(plan) {}
@@ -200,7 +208,11 @@ class Inference {
     for (const Nest* reader : Readers(stage)) {
       const auto it = std::ranges::find_if(
           reader->path, [&](const Level& l) { return l.var.name() == name; });
-      if (it == reader->path.end()) {
+      const auto own = reader->path.begin() + static_cast<int>(reader->own);
+      if (it == reader->path.end() ||
+          (it >= own &&
+           std::any_of(own, it + 1, [](const Level& l) { return l.domain; }) &&
+           ReadsAroundFold(*reader->planned, stage.stage))) {
         return Refuse(reference.step, "`", reader->planned->name(), "` reads `",
                       stage.name(), "` outside that loop");
       }

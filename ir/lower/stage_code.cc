@@ -14,8 +14,12 @@
 namespace kiln {
 namespace {
 
+// The vector loop around a `dot` counts as one, being the same instruction.
 size_t FirstFold(const Nest& nest, size_t from) {
-  while (from < nest.path.size() && !nest.path[from].domain) ++from;
+  while (from < nest.path.size() && !nest.path[from].domain &&
+         nest.path[from].kind != LoopKind::kVectorized)
+    ++from;
+  if (from + 1 == nest.path.size() && !nest.path[from].domain) ++from;
   return from;
 }
 
@@ -159,6 +163,9 @@ Stmt StageCode::Prefetches(size_t level) const {
   const PlannedStage& planned = *nest_.planned;
   std::vector<Stmt> hints;
   for (const auto& [loop, tensor, distance] : planned.prefetches) {
+    const std::vector<Expr> reads = planned.reads();
+    const auto read = std::ranges::find(reads, tensor, &Expr::name);
+    if (read == reads.end()) continue;  // it has been inlined since
     const Storage& storage = storage_.at(tensor);
     size_t innermost = nest_.own + planned.PositionOf(loop);
     std::vector<VarSpan> inside;
@@ -174,9 +181,7 @@ Stmt StageCode::Prefetches(size_t level) const {
         storage.buffer().memory != Memory::kGlobal) {
       continue;
     }
-    const std::vector<Expr> reads = planned.reads();
-    Access access = storage.At(Substitute(
-        std::ranges::find(reads, tensor, &Expr::name)->args(), nest_.values));
+    Access access = storage.At(Substitute(read->args(), nest_.values));
     const Span span = SpanOf(access.index, inside);
     const int64_t length = Bound(span.max - span.min) + 1;
     const int64_t share = CeilDiv(length, Bound(turn) + 1);

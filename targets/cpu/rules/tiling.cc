@@ -155,8 +155,7 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
   const double from_last_tile =
       kCyclesPerL2Byte * l1_misses + kCyclesPerL3Byte * l2_misses;
 
-  double cycles =
-      cluster.members.size() > 1 ? (own + touched) * from_last_tile : 0;
+  double cycles = 2 * own * from_last_tile;
   for (const auto& [tensor, footprint] : std::views::values(cluster.shared)) {
     const double bytes = Elements(footprint) * ByteSize(tensor.type);
     // Short runs waste part of a line and give the prefetchers no time.
@@ -168,6 +167,9 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
     const bool packed = constants_.contains(tensor.name);
     const double fetch =
         from_afar * (packed || run >= bytes ? 1 : 1 + 192 / run);
+    // Packed weights are prefetched, behind the arithmetic.
+    const double again = from_last_tile * (packed ? 0.3 : 1);
+    if (cluster.members.size() > 1 && !packed) cycles += bytes * again;
     const bool moves =
         innermost < 0 || std::ranges::any_of(
                              footprint,
@@ -175,9 +177,8 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
                                return reach.source == innermost ||
                                       reach.source == Reach::kWanders;
                              });
-    cycles += bytes * (moves ? fetch
-                             : from_last_tile +
-                                   fetch / Real(cluster.counts[innermost]));
+    cycles += bytes *
+              (moves ? fetch : again + fetch / Real(cluster.counts[innermost]));
   }
   return cycles;
 }
