@@ -107,21 +107,29 @@ class Backward {
       const Expr part = gradient::Transpose(builder_, op, contribution, axes);
       sum = sum ? sum + part : part;
     }
-    Tensor total = {sum.name(), sum.type(), tensor.shape};
-    const Node* node =
-        sum.Is(Op::kRead) ? builder_.Definition(sum.name()) : nullptr;
-    if (node == nullptr || sum != total.At(axes) ||
-        std::ranges::count(node->results(), total) == 0) {
-      const bool is_literal =
-          !sum.node().reads_memory && Collect(sum, Op::kVar).empty();
-      total = is_literal
-                  ? builder_.Literal(sum, tensor.shape)
-                  : builder_.AddStage(op, {.axes = axes, .values = {sum}})[0];
-    }
-    return totals_[tensor.name] = total;
+    return totals_[tensor.name] = Materialize(op, axes, tensor.shape, sum);
   }
 
  private:
+  // A tensor of `value` at each of `axes`, with no copy if it is just a read.
+  Tensor Materialize(const std::string& op, const Indices& axes,
+                     const Shape& shape, Expr value) {
+    if (!value.node().reads_memory && Collect(value, Op::kVar).empty()) {
+      return builder_.Literal(value, shape);
+    }
+    const bool is_plain_read =
+        value.Is(Op::kRead) && Collect(value, Op::kRead).size() == 1;
+    const Node* node =
+        is_plain_read ? builder_.Definition(value.name()) : nullptr;
+    for (const Tensor& source : node == nullptr ? Tensors() : node->results()) {
+      if (source.name != value.name()) continue;
+      return builder_.View(op, source, shape, [&](const Indices& i) {
+        return Substitute(value.args(), Zip(axes, i));
+      });
+    }
+    return builder_.AddStage(op, {.axes = axes, .values = {value}})[0];
+  }
+
   void Add(Contribution contribution) {
     const std::string& name = contribution.read.name();
     contribution.value = Rewrite(contribution.value, [&](Expr e) {

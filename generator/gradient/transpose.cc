@@ -160,23 +160,27 @@ class Transposer {
     return false;
   }
 
-  // Makes an equation of each axis; false if some index is not affine.
+  // Makes an equation of each axis; false if some index is not affine in the
+  // variables that the others leave undetermined.
   bool Separate() {
     std::vector<size_t> order(c_.read.args().size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](size_t axis) {
-      return UsedBy(c_.read.arg(axis), c_.vars).size();
+      const Expr index = c_.read.arg(axis);
+      return std::pair(index.node().reads_memory,
+                       UsedBy(index, c_.vars).size());
     });
     for (const size_t axis : order) {
       Equation equation = {axis, {}, c_.read.arg(axis)};
-      if (equation.offset.node().reads_memory) return false;
+
       for (const auto& [atom, factor] : ToLinear(equation.offset).terms) {
         if (std::ranges::any_of(overlaps_, [&](const Overlap& overlap) {
               return Uses(atom, overlap.pivot);
             })) {
           return false;
         }
-        if (Has(c_.vars, atom) && !Has(kept_, atom)) {
+        if (Has(c_.vars, atom) && !Has(kept_, atom) &&
+            !c_.read.arg(axis).node().reads_memory) {
           equation.digits.push_back({atom, factor});
           equation.offset = equation.offset - atom * factor;
         }
@@ -322,6 +326,7 @@ class Transposer {
   Expr Solve(const Indices& axes) const {
     Substitution solved;
     Expr exists = Bool(true);
+    Expr matches = Bool(true);  // the indices from data, which make no guard
     for (const auto& [axis, digits, offset] : equations_) {
       Expr rest =
           axes[axis] - Substitute(offset, solved) - SpanOfTerms(digits).min;
@@ -331,14 +336,17 @@ class Transposer {
         solved.emplace_back(var, factor > 0 ? digit : var.arg(0) - 1 - digit);
         rest = Mod(rest, std::abs(factor));
       }
-      exists = And(exists, Eq(rest, 0));
+      Expr& condition = offset.node().reads_memory ? matches : exists;
+      condition = And(condition, Eq(rest, 0));
     }
+    const Expr zero = Like(c_.value, 0);
     return Select(And(exists, Substitute(c_.guard, solved)),
-                  Substitute(c_.value, solved), Like(c_.value, 0));
+                  Select(matches, Substitute(c_.value, solved), zero), zero);
   }
 
   Expr Scatter(const Indices& axes) {
     equations_.clear();
+    retired_.clear();
     kept_ = c_.vars;
     std::erase_if(kept_, [&](Expr var) {
       return !Uses(c_.read, var) && !Uses(c_.guard, var);

@@ -15,7 +15,8 @@ namespace kiln::gradient {
 // and named after `op`.
 //
 // Quasi-affine indices are inverted, so the transpose of a contraction is a
-// contraction. Other indices need a scatter.
+// contraction. Any other index needs a scatter, unless the rest of the
+// element's indices determine it.
 Expr Transpose(Builder& builder, std::string_view op, Contribution contribution,
                const Indices& axes);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <deque>
 #include <functional>
 #include <limits>
@@ -77,6 +78,48 @@ std::vector<Axes> MergedAxes(Expr read, const std::vector<Expr>& shape) {
   return runs;
 }
 
+// The most elements that `read` can reach.
+double Elements(Expr read) {
+  double elements = 1;
+  for (Expr var : Collect(read, Op::kVar))
+    elements *= static_cast<double>(Bound(var.arg(0)));
+  return elements;
+}
+
+// The read of the largest tensor in a factor, beside any zero point.
+Expr MainRead(Expr factor) {
+  return std::ranges::max(Collect(factor, Op::kRead), {}, Elements);
+}
+
+// The axes of `stage` that `index` uses and `weights` does not.
+std::vector<Expr> PixelsIn(const Stage& stage, Expr index, Expr weights) {
+  std::vector<Expr> pixels = stage.axes;
+  std::erase_if(pixels, [&](Expr var) {
+    return !Uses(index, var) || Uses(weights, var);
+  });
+  return pixels;
+}
+
+// Whether neighbouring results read some of the same elements through `read`,
+// as sliding windows do and a reshape does not.
+bool HasOverlap(const Stage& stage, Expr read, Expr weights) {
+  for (Expr index : read.args()) {
+    const auto stride = [&](Expr var) {
+      return std::abs(StrideOf(index, var).value_or(var).AsInt().value_or(0));
+    };
+    for (Expr pixel : PixelsIn(stage, index, weights)) {
+      for (const DomainAxis& k : stage.domain) {
+        if (stride(pixel) <= stride(k.var) * Bound(k.var) &&
+            stride(k.var) <= stride(pixel) * Bound(pixel) &&
+            stride(pixel) > 0) {
+          return true;
+        }
+      }
+    }
+  }
+  return false;
+}
+
 struct Convolution {
   int feature = 0;  // an axis of the result
   Expr data;        // the read of the operand that is not the weights
@@ -86,8 +129,7 @@ struct Convolution {
 
 class Chooser {
  public:
-  explicit Chooser(Function& function)
-      : tensors_(AllTensors(function)), constants_(AllConstants(function)) {
+  explicit Chooser(Function& function) : constants_(AllConstants(function)) {
     const absl::flat_hash_set<std::string> exposed = ExposedTensors(function);
     for (Node* node : AllNodes(function.nodes)) {
       auto* stage = std::get_if<Stage>(&node->op);
@@ -191,41 +233,19 @@ class Chooser {
     return it == producers_.end() ? nullptr : it->second;
   }
 
-  // The read of the largest tensor in a factor, beside any zero point.
-  Expr MainRead(Expr factor) const {
-    return std::ranges::max(Collect(factor, Op::kRead), {},
-                            [&](Expr read) { return Elements(read); });
-  }
-
-  int64_t Elements(Expr read) const {
-    return tensors_.at(read.name()).MaxElements();
-  }
-
   std::optional<Convolution> AsConvolution(const Stage& stage) const {
     if (!IsSumOfProducts(stage)) return std::nullopt;
     Expr data = MainRead(stage.values[0].arg(0));
     Expr weights = MainRead(stage.values[0].arg(1));
-    const auto is_window = [&](Expr index, Expr other) {
-      const auto in_domain = [&](const DomainAxis& k) {
-        return Uses(index, k.var);
-      };
-      return std::ranges::any_of(stage.domain, in_domain) &&
-             std::ranges::any_of(stage.axes, [&](Expr var) {
-               return Uses(index, var) && !Uses(other, var);
-             });
-    };
-    const auto has_window = [&](Expr read, Expr other) {
-      return std::ranges::any_of(
-          read.args(), [&](Expr index) { return is_window(index, other); });
-    };
     const auto rank = [&](Expr read, Expr other) {
       return std::tuple(!constants_.contains(read.name()),
-                        has_window(read, other), Elements(read));
+                        HasOverlap(stage, read, other), Elements(read));
     };
     if (rank(data, weights) < rank(weights, data)) std::swap(data, weights);
 
-    Convolution found = {
-        .data = data, .channel = {}, .has_window = has_window(data, weights)};
+    Convolution found = {.data = data,
+                         .channel = {},
+                         .has_window = HasOverlap(stage, data, weights)};
     int64_t features = 1;
     int pixel_axes = 0;
     for (int axis = 0; axis < std::ssize(stage.axes); ++axis) {
@@ -239,7 +259,8 @@ class Chooser {
     for (int axis = 0; axis < std::ssize(data.args()); ++axis) {
       for (const DomainAxis& k : stage.domain) {
         if (StrideOf(data.arg(axis), k.var) == Index(1) &&
-            !is_window(data.arg(axis), weights) && Bound(k.extent) > channels) {
+            PixelsIn(stage, data.arg(axis), weights).empty() &&
+            Bound(k.extent) > channels) {
           channels = Bound(k.extent);
           found.channel = axis;
         }
@@ -281,13 +302,13 @@ class Chooser {
     }
   }
 
-  // The axis of `reader` that moves along `axis` of `read`, if there is one.
+  // The axis of `reader` that moves along `axis` of `read`, if only one does.
   static std::optional<int> Across(const Choice& reader, Expr read, int axis) {
     Axes axes = Identity(reader.stage->axes.size());
     std::erase_if(axes, [&](int a) {
       return !Uses(read.arg(axis), reader.stage->axes[a]);
     });
-    return axes.empty() ? std::nullopt : std::optional(axes.front());
+    return axes.size() == 1 ? std::optional(axes.front()) : std::nullopt;
   }
 
   void Spread() {
@@ -306,7 +327,6 @@ class Chooser {
     }
   }
 
-  absl::flat_hash_map<std::string, Tensor> tensors_;
   absl::flat_hash_map<std::string, Array> constants_;
   std::deque<Choice> choices_;  // producers first
   absl::flat_hash_map<std::string, Choice*> producers_;
