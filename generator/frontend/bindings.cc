@@ -11,6 +11,10 @@
 
 namespace kiln {
 
+std::string Bindings::Param::Text() const {
+  return absl::StrCat(is_bound ? "<=" : "", value);
+}
+
 absl::Status Bindings::AddParam(const std::string& name,
                                 std::string_view text) {
   std::string_view number = absl::StripAsciiWhitespace(text);

@@ -20,6 +20,9 @@ class Bindings {
   struct Param {
     int64_t value = 0;
     bool is_bound = false;  // "<=256": the size is known only at run time
+
+    // As AddParam takes it.
+    std::string Text() const;
   };
   struct Weight {
     Array values;
@@ -31,6 +34,8 @@ class Bindings {
   // `bytes` are the contents of the .safetensors or .npy file at `path`.
   absl::Status AddWeights(const std::string& path, std::string_view bytes);
 
+  // This marks none of them as used.
+  const std::map<std::string, Param>& params() const { return params_; }
   std::optional<Param> FindParam(const std::string& name);
   std::optional<Weight> FindWeight(const std::string& name);
 

@@ -1,4 +1,4 @@
-// Params, consts, and calls of defs, funcs and externs.
+// Params, consts, and calls of defs, funcs, externs and models.
 
 #include <algorithm>
 #include <functional>
@@ -9,7 +9,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "generator/frontend/spec/elaborator.h"
+#include "generator/gradient/replay.h"
 #include "generator/ops/shapes.h"
+#include "ir/index.h"
 #include "ir/verify.h"
 #include "re2/re2.h"
 
@@ -22,10 +24,14 @@ constexpr int kMaxNotes = 4;
 
 }  // namespace
 
-Elaborator::Elaborator(const Module& module, const Declaration& root)
-    : module_(module),
+std::string Where(const Syntax& syntax) {
+  return syntax.location.module->lexer.Where(syntax.location);
+}
+
+Elaborator::Elaborator(Bindings& bindings, const Declaration& root)
+    : bindings_(bindings),
       root_(root),
-      builder_(root.name.text, module.lexer.Where(root.name.location)) {}
+      builder_(root.name.text, Where(root.name)) {}
 
 Elaborator::Enter::Enter(Elaborator& elaborator, Scope scope)
     : elaborator_(elaborator),
@@ -38,21 +44,19 @@ Elaborator::Enter::~Enter() {
   elaborator_.indices_.resize(indices_);
 }
 
-absl::Status Elaborator::ErrorAt(Location location,
+absl::Status Elaborator::ErrorAt(Place place,
                                  const std::string& message) const {
-  std::string text(module_.lexer.Error(location, message).message());
+  std::string text(place.module->lexer.Error(place, message).message());
   for (const auto& [callee, call] :
        callers_ | std::views::reverse | std::views::take(kMaxNotes)) {
     if (call->kind != Syntax::Kind::kCall) continue;
-    absl::StrAppend(&text, "\n", module_.lexer.Where(call->location),
-                    ": note: in this call of `", callee->name.text, "`");
+    absl::StrAppend(&text, "\n", Where(*call), ": note: in this call of `",
+                    callee->name.text, "`");
   }
   return absl::InvalidArgumentError(text);
 }
 
-absl::Status Elaborator::CheckGlobal() {
-  return Global(root_, root_.name).status();
-}
+Elaborator::Result Elaborator::RootValue() { return Global(root_, root_.name); }
 
 absl::StatusOr<Function> Elaborator::Build() && {
   const Enter enter(*this, {.owner = &root_, .names_tensors = true});
@@ -89,7 +93,8 @@ absl::StatusOr<Function> Elaborator::Build() && {
 Elaborator::Result Elaborator::Global(const Declaration& declaration,
                                       const Syntax& use) {
   const std::string& name = declaration.name.text;
-  if (auto it = globals_.find(name); it != globals_.end()) return it->second;
+  if (auto it = globals_.find(&declaration); it != globals_.end())
+    return it->second;
   if (declaration.kind != kParam && declaration.kind != kConst) {
     return Error(use, "`", name, "` must be called, as in `", name, "(x)`");
   }
@@ -106,12 +111,12 @@ Elaborator::Result Elaborator::Global(const Declaration& declaration,
                                                ? Param(declaration)
                                                : Const(declaration));
   if (const auto* tensor = value.As<Tensor>()) builder_.SetName(*tensor, name);
-  return globals_[name] = value;
+  return globals_[&declaration] = value;
 }
 
 Elaborator::Result Elaborator::Param(const Declaration& param) {
   const std::string& name = param.name.text;
-  std::optional<Bindings::Param> given = module_.bindings.FindParam(name);
+  std::optional<Bindings::Param> given = bindings_.FindParam(name);
   if (!given && !param.value) {
     return Error(param.name, "`", name, "` has no value; give it one here or ",
                  "in `params` (--param=", name, "=...)");
@@ -148,7 +153,7 @@ Elaborator::Result Elaborator::Const(const Declaration& constant) {
 absl::StatusOr<Tensor> Elaborator::Weight(const Declaration& constant) {
   const Syntax& name = constant.value ? constant.value : constant.name;
   const std::optional<Bindings::Weight> weight =
-      module_.bindings.FindWeight(name.text);
+      bindings_.FindWeight(name.text);
   if (!weight) {
     return Error(name, "no file in `weights` (--weights) has a tensor called `",
                  name.text, "`");
@@ -268,9 +273,12 @@ Elaborator::Result Elaborator::Invoke(const Declaration& callee,
     ABSL_RETURN_IF_ERROR(Define(formal.name, {values[i]}));
   }
   if (callee.kind == kDef && !callee.body) return Evaluate(callee.value);
-  ABSL_ASSIGN_OR_RETURN(List results, callee.kind == kExtern
-                                          ? CallExtern(callee, values)
-                                          : RunBody(callee));
+  const auto run = [&] {
+    if (callee.model) return CallModel(*callee.model, call, values);
+    return callee.kind == kExtern ? CallExtern(callee, values)
+                                  : RunBody(callee);
+  };
+  ABSL_ASSIGN_OR_RETURN(List results, run());
   return results.size() == 1 ? results[0] : Value(std::move(results));
 }
 
@@ -327,16 +335,53 @@ absl::StatusOr<Elaborator::List> Elaborator::CallExtern(
     const Expr* scalar = entry.second.template As<Expr>();
     return scalar != nullptr && scalar->type() == DType::kIndex;
   };
-  std::erase_if(globals_, std::not_fn(is_size));
+  absl::erase_if(globals_, std::not_fn(is_size));
   builder_.BeginExtern();
   ABSL_ASSIGN_OR_RETURN(const List values, RunBody(callee));
   for (const Value& value : values) {
     node.results.push_back(std::get<Tensor>(value));
   }
   const Tensors results = builder_.EndExtern(std::move(node));
-  std::erase_if(globals_, std::not_fn(is_size));
+  absl::erase_if(globals_, std::not_fn(is_size));
   globals_.insert(outer.begin(), outer.end());
   return List(results.begin(), results.end());
+}
+
+// A size that the model leaves to run time takes any extent within its bound.
+absl::StatusOr<Elaborator::List> Elaborator::CallModel(const Function& model,
+                                                       const Syntax& call,
+                                                       const List& inputs) {
+  Tensors given;
+  Substitution sizes;
+  for (const auto& [name, wanted] : model.inputs) {
+    ABSL_ASSIGN_OR_RETURN(const Tensor tensor,
+                          AsTensor(call, inputs[given.size()], wanted.type));
+    given.push_back(tensor);
+    for (int axis = 0; axis < std::min(tensor.rank(), wanted.rank()); ++axis) {
+      const Expr size = wanted.shape[axis];
+      if (size.Is(Op::kSize) && Bound(tensor.shape[axis]) <= Bound(size) &&
+          std::ranges::count(sizes | std::views::keys, size) == 0) {
+        sizes.emplace_back(size, tensor.shape[axis]);
+      }
+    }
+    if (tensor.type != wanted.type ||
+        tensor.shape != Substitute(wanted.shape, sizes)) {
+      return Error(call, "`", call.text, "` takes `", name, "` as ",
+                   TypeString(wanted), ", but ", builder_.Describe(tensor));
+    }
+  }
+  if (sizes.size() != model.sizes.size()) {
+    return Error(call, "the arguments of `", call.text,
+                 "` do not give each of its run-time sizes within its bound");
+  }
+  Replay replay(builder_, sizes);
+  for (size_t i = 0; i < given.size(); ++i)
+    replay.Bind(model.inputs[i].tensor.name, given[i]);
+  replay.Add(model.nodes);
+  List results;
+  for (const Argument& output : model.outputs)
+    results.emplace_back(replay(output.tensor));
+  return results;
 }
 
 }  // namespace kiln::spec

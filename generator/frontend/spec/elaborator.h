@@ -23,21 +23,17 @@
 
 namespace kiln::spec {
 
-// A parsed file.
-struct Module {
-  const Lexer& lexer;
-  Bindings& bindings;
-  std::map<std::string, const Declaration*> declarations;
-};
+// "<path>:<line>:<column>".
+std::string Where(const Syntax& syntax);
 
 // Interprets syntax to build one function. Each group of methods below has a
 // source file of its own.
 class Elaborator {
  public:
-  Elaborator(const Module& module, const Declaration& root);
+  Elaborator(Bindings& bindings, const Declaration& root);
 
-  // Checks the root, a param or a const, though nothing may use it.
-  absl::Status CheckGlobal();
+  // The value of the root, a param or a const.
+  absl::StatusOr<Value> RootValue();
   // Builds the root, a func.
   absl::StatusOr<Function> Build() &&;
 
@@ -91,7 +87,7 @@ class Elaborator {
   }
 
   // declarations.cc
-  absl::Status ErrorAt(Location location, const std::string& message) const;
+  absl::Status ErrorAt(Place place, const std::string& message) const;
   Result Global(const Declaration& declaration, const Syntax& use);
   Result Param(const Declaration& param);
   Result Const(const Declaration& constant);
@@ -108,6 +104,8 @@ class Elaborator {
   absl::StatusOr<List> RunBody(const Declaration& declaration);
   absl::StatusOr<List> CallExtern(const Declaration& callee,
                                   const List& inputs);
+  absl::StatusOr<List> CallModel(const Function& model, const Syntax& call,
+                                 const List& inputs);
 
   // statements.cc
   absl::Status Define(const Syntax& name, Variable variable);
@@ -120,7 +118,7 @@ class Elaborator {
 
   // expressions.cc
   const Variable* FindVariable(const std::string& name) const;
-  const Declaration* FindDeclaration(const std::string& name) const;
+  static const Declaration* FindDeclaration(const Syntax& name);
   Result Evaluate(const Syntax& syntax);
   Result Dispatch(const Syntax& syntax);
   absl::StatusOr<List> EvaluateAll(const std::vector<Syntax>& parts);
@@ -175,11 +173,11 @@ class Elaborator {
   absl::StatusOr<Tensor> UpdatePart(const Statement& statement,
                                     const Tensor& target);
 
-  const Module& module_;
+  Bindings& bindings_;
   const Declaration& root_;
   Builder builder_;
   Scope* scope_ = nullptr;
-  std::map<std::string, Value> globals_;
+  absl::flat_hash_map<const Declaration*, Value> globals_;
   // The declarations being elaborated, outermost first, and what called each.
   std::vector<std::pair<const Declaration*, const Syntax*>> callers_;
   // The variables of index notation that are in force, outermost first.

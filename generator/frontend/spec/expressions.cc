@@ -85,9 +85,10 @@ const Elaborator::Variable* Elaborator::FindVariable(
   return nullptr;
 }
 
-const Declaration* Elaborator::FindDeclaration(const std::string& name) const {
-  const auto it = module_.declarations.find(name);
-  return it == module_.declarations.end() ? nullptr : it->second;
+const Declaration* Elaborator::FindDeclaration(const Syntax& name) {
+  const auto& visible = name.location.module->visible;
+  const auto it = visible.find(name.text);
+  return it == visible.end() ? nullptr : it->second;
 }
 
 Elaborator::Result Elaborator::Evaluate(const Syntax& syntax) {
@@ -161,7 +162,7 @@ absl::StatusOr<Elaborator::List> Elaborator::EvaluateAll(
 Elaborator::Result Elaborator::Lookup(const Syntax& name) {
   if (const Variable* variable = FindVariable(name.text))
     return variable->value;
-  if (const Declaration* declaration = FindDeclaration(name.text)) {
+  if (const Declaration* declaration = FindDeclaration(name)) {
     return Global(*declaration, name);
   }
   if (std::optional<Value> builtin = Builtin(name.text)) return *builtin;
@@ -201,12 +202,14 @@ Elaborator::Result Elaborator::Call(const Syntax& call) {
     }
   }
   // A func is often named after the op that it wraps, so the op comes first.
-  const Declaration* callee = FindDeclaration(call.text);
+  const Declaration* callee = FindDeclaration(call);
   const bool is_op = FindOp(call.text) != nullptr || call.text == "grad";
-  if (callee != nullptr &&
-      (!is_op || callee->kind == Declaration::Kind::kDef ||
-       callee->kind == Declaration::Kind::kExtern) &&
-      (!is_op || callee != scope_->owner)) {
+  const bool yields_to_op =
+      is_op && callee != nullptr &&
+      (callee == scope_->owner || callee->kind == Declaration::Kind::kFunc ||
+       callee->kind == Declaration::Kind::kParam ||
+       callee->kind == Declaration::Kind::kConst);
+  if (callee != nullptr && !yields_to_op) {
     return Invoke(*callee, call, std::move(arguments));
   }
   if (call.text == "grad") return Grad(call, std::move(arguments));

@@ -156,7 +156,7 @@ absl::StatusOr<DomainAxis> Elaborator::Bind(
     const Syntax& index, const std::vector<const Syntax*>& readers,
     Expr fallback) {
   const Variable* variable = FindVariable(index.text);
-  const Declaration* global = FindDeclaration(index.text);
+  const Declaration* global = FindDeclaration(index);
   if ((variable != nullptr && variable->is_index) ||
       (global != nullptr && global->kind == Declaration::Kind::kParam)) {
     return Error(index, "`", index.text, "` is already ",
@@ -378,7 +378,7 @@ absl::StatusOr<Tensor> Elaborator::UpdatePart(const Statement& statement,
   const auto is_new = [&](const Syntax& name) {
     return name.kind == kBinder ||
            (name.kind == kName && FindVariable(name.text) == nullptr &&
-            FindDeclaration(name.text) == nullptr);
+            FindDeclaration(name) == nullptr);
   };
   std::vector<const Syntax*> names;
   for (const Syntax& item : items) AppendNames(item, names);

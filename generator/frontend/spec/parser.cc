@@ -63,17 +63,13 @@ constexpr Operator kInfixes[] = {
     {"**", "power", kPower},
 };
 
-Syntax Leaf(Syntax::Kind kind, const Token& token) {
-  return {kind, token.location, token.text};
-}
-
 void Append(Syntax& whole, Syntax part) {
   whole.height = std::max(whole.height, part.height + 1);
   whole.parts.push_back(std::move(part));
 }
 
 // `operand`, as the first part of a new node.
-Syntax Wrap(Syntax::Kind kind, Location location, std::string_view text,
+Syntax Wrap(Syntax::Kind kind, Place location, std::string_view text,
             Syntax operand) {
   Syntax whole = {kind, location, std::string(text)};
   Append(whole, std::move(operand));
@@ -82,19 +78,25 @@ Syntax Wrap(Syntax::Kind kind, Location location, std::string_view text,
 
 class Parser {
  public:
-  explicit Parser(Lexer& lexer) : lexer_(lexer) {}
+  explicit Parser(Module& module) : module_(module), lexer_(module.lexer) {}
 
-  absl::StatusOr<std::vector<Declaration>> File() {
-    std::vector<Declaration> declarations;
+  absl::Status File() {
     while (!lexer_.At(TokenKind::kEnd)) {
-      ABSL_RETURN_IF_ERROR(ParseDeclaration(declarations.emplace_back()));
+      ABSL_RETURN_IF_ERROR(
+          ParseDeclaration(module_.declarations.emplace_back()));
       ABSL_RETURN_IF_ERROR(EndOfLine());
     }
-    return declarations;
+    return absl::OkStatus();
   }
 
  private:
   // Tokens and lists.
+
+  Place PlaceOf(const Token& token) const { return {token.location, &module_}; }
+
+  Syntax Leaf(Syntax::Kind kind, const Token& token) const {
+    return {kind, PlaceOf(token), token.text};
+  }
 
   absl::Status EndOfLine() {
     const bool separated = lexer_.Accept(";");
@@ -169,7 +171,7 @@ class Parser {
     bool is_chain = false;
     for (const Operator* op = Find(kInfixes);
          op != nullptr && op->precedence >= loosest; op = Find(kInfixes)) {
-      const Location location = lexer_.Next().location;
+      const Place location = PlaceOf(lexer_.Next());
       lexer_.Accept(TokenKind::kNewline);
       const bool compares = op->precedence == kCompare;
       if (!compares || !is_chain) {
@@ -189,13 +191,13 @@ class Parser {
 
   Parsed Operand() {
     if (const Operator* op = Find(kPrefixes)) {
-      const Location location = lexer_.Next().location;
+      const Place location = PlaceOf(lexer_.Next());
       ABSL_ASSIGN_OR_RETURN(Syntax operand, Operation(op->precedence));
       return Wrap(kOperator, location, op->op, std::move(operand));
     }
     ABSL_ASSIGN_OR_RETURN(Syntax operand, Primary());
     while (lexer_.Accept("[")) {
-      const Location location = operand.location;
+      const Place location = operand.location;
       operand = Wrap(kSubscript, location, "", std::move(operand));
       ABSL_RETURN_IF_ERROR(Parts(operand, "]", &Parser::SubscriptItem));
       if (operand.parts[0].kind == kName && lexer_.Accept("(")) {
@@ -242,7 +244,7 @@ class Parser {
     const Token& keyword = lexer_.Next();
     lexer_.Next();
     ABSL_ASSIGN_OR_RETURN(Syntax value, Expression());
-    return Wrap(kKeyword, keyword.location, keyword.text, std::move(value));
+    return Wrap(kKeyword, PlaceOf(keyword), keyword.text, std::move(value));
   }
 
   // `i`, `i < bound` or `i <= last`, the last two perhaps with `<= limit`.
@@ -255,7 +257,7 @@ class Parser {
     if (inclusive || lexer_.Accept("<")) {
       ABSL_ASSIGN_OR_RETURN(bound, Operation(kBitOr));
       if (inclusive) {
-        const Location location = bound.location;
+        const Place location = bound.location;
         bound = Wrap(kOperator, location, "add", std::move(bound));
         Append(bound, {kInteger, location, "1"});
       }
@@ -312,7 +314,7 @@ class Parser {
     lexer_.Accept(TokenKind::kNewline);
     ABSL_ASSIGN_OR_RETURN(Syntax first, Expression());
     if (!lexer_.At(",")) return first;
-    const Location location = first.location;
+    const Place location = first.location;
     Syntax list = Wrap(kList, location, "", std::move(first));
     while (lexer_.Accept(",")) {
       ABSL_ASSIGN_OR_RETURN(Syntax next, Expression());
@@ -480,8 +482,23 @@ class Parser {
     return is_extern ? absl::OkStatus() : lexer_.Unexpected("`{`");
   }
 
+  absl::Status Import(Declaration& declaration) {
+    declaration.kind = Declaration::Kind::kImport;
+    ABSL_ASSIGN_OR_RETURN(declaration.value, String("a path in quotes"));
+    if (declaration.value.text.ends_with(".kiln")) return absl::OkStatus();
+    if (!declaration.value.text.ends_with(".onnx")) {
+      return lexer_.Error(
+          declaration.value.location,
+          "only a .kiln spec or an .onnx model can be imported");
+    }
+    ABSL_RETURN_IF_ERROR(lexer_.Expect("as"));
+    ABSL_ASSIGN_OR_RETURN(declaration.name, Name("a name for the model"));
+    return absl::OkStatus();
+  }
+
   absl::Status ParseDeclaration(Declaration& declaration) {
     using enum Declaration::Kind;
+    if (lexer_.Accept("import")) return Import(declaration);
     constexpr std::pair<std::string_view, Declaration::Kind> kKeywords[] = {
         {"param", kParam},
         {"const", kConst},
@@ -495,17 +512,17 @@ class Parser {
       return kind == kParam || kind == kConst ? ParamOrConst(declaration)
                                               : Callable(declaration);
     }
-    return lexer_.Unexpected("`func`, `def`, `param`, `const` or `extern`");
+    return lexer_.Unexpected(
+        "`func`, `def`, `param`, `const`, `extern` or `import`");
   }
 
+  Module& module_;
   Lexer& lexer_;
   int depth_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<Declaration>> Parse(Lexer& lexer) {
-  return Parser(lexer).File();
-}
+absl::Status Parse(Module& module) { return Parser(module).File(); }
 
 }  // namespace kiln::spec

@@ -11,7 +11,8 @@
 namespace kiln {
 
 // The funcs in `text`, the contents of the .kiln file at `path`, in order and
-// with their gradients expanded. An error reads "<path>:<line>:<column>: error:
+// with their gradients expanded. It reads what the file imports. An error reads
+// "<path>:<line>:<column>: error:
 // ...", followed by the line of source.
 absl::StatusOr<std::vector<Function>> ReadSpec(std::string_view path,
                                                std::string_view text,

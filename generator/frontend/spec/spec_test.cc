@@ -1,11 +1,14 @@
 #include "generator/frontend/spec/spec.h"
 
+#include <cstddef>
 #include <string>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "generator/files/files.h"
 #include "gtest/gtest.h"
 #include "ir/reference/evaluate.h"
 #include "testdata/cases/cases.h"
@@ -58,6 +61,13 @@ TEST(Spec, ShowsTheLineAndTheCalls) {
             "a.kiln:2:31: note: in this call of `g`");
 }
 
+TEST(Spec, RefusesCircularImports) {
+  EXPECT_TRUE(
+      Outcome(R"(import "testdata/cases/imported/circular.kiln")")
+          .starts_with("testdata/cases/imported/circular.kiln:1:8: error: "
+                       "imports are circular"));
+}
+
 TEST(Spec, IgnoresLineEndingsAndBlanks) {
   const std::string text = "func f(x: f32[2]) -> (y) {\n  y = -x  # é\n}\n";
   const std::string odd =
@@ -82,6 +92,19 @@ TEST(Spec, BindsWeightsByName) {
       Outcome(R"(const w: i8[2] = "layer.w")" + func, bindings)
           .starts_with("a.kiln:1:18: error: `w` is declared as i8[2], but in "
                        "layer.w.npy `layer.w` is u8[2]"));
+}
+
+TEST(Spec, TheManualsExamplesAreRight) {
+  const std::vector<std::string> parts =
+      absl::StrSplit(ReadFile("docs/spec.md").value(), "```");
+  ASSERT_GT(parts.size(), 1);
+  for (size_t i = 1; i < parts.size(); i += 2) {
+    // These stand in for the weights and the files that the examples name.
+    const std::string outcome = Outcome(absl::StrReplaceAll(
+        parts[i], {{"# from `weights`", "= 1"},
+                   {"import \"", "import \"testdata/cases/imported/"}}));
+    EXPECT_TRUE(outcome.starts_with("func ")) << outcome;
+  }
 }
 
 TEST(Spec, HasLimits) {

@@ -10,7 +10,7 @@
 namespace kiln::spec {
 
 absl::Status Elaborator::Define(const Syntax& name, Variable variable) {
-  const Declaration* global = FindDeclaration(name.text);
+  const Declaration* global = FindDeclaration(name);
   if (global != nullptr && global->kind == Declaration::Kind::kParam &&
       scope_->names_tensors) {
     return Error(name, "`", name.text, "` is already a param");
@@ -95,7 +95,7 @@ void Elaborator::BeginAssignment(const Statement& statement) {
   const Syntax& name =
       first.kind == Syntax::Kind::kSubscript ? first.parts[0] : first;
   builder_.BeginAssignment(statement.targets.empty() ? "yield" : name.text,
-                           module_.lexer.Where(first.location));
+                           Where(first));
 }
 
 absl::Status Elaborator::Run(const Statement& statement) {

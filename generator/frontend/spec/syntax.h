@@ -4,14 +4,22 @@
 // A spec as it was written.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "generator/frontend/lexer.h"
 #include "ir/dtype.h"
+#include "ir/graph.h"
 
 namespace kiln::spec {
+
+struct Module;
+
+struct Place : Location {
+  const Module* module = nullptr;
+};
 
 // An expression, or a part of one.
 struct Syntax {
@@ -32,7 +40,7 @@ struct Syntax {
     kBinder,      // text < parts[0] <= parts[1], in a subscript
     kReduction,   // text[a kBinder for each index](the last part)
   } kind = Kind::kAbsent;
-  Location location = {};
+  Place location = {};
   std::string text = {};
   std::vector<Syntax> parts = {};
   int height = 1;  // of this tree
@@ -65,18 +73,27 @@ struct Statement {
 };
 
 struct Declaration {
-  enum class Kind : uint8_t { kParam, kConst, kDef, kFunc, kExtern };
+  enum class Kind : uint8_t { kParam, kConst, kDef, kFunc, kExtern, kImport };
   Kind kind = Kind::kParam;
-  Syntax name;
+  Syntax name;                     // absent for the import of a spec
   std::optional<TypeSyntax> type;  // of a const
   bool is_bound = false;           // of a param: `<=`
   // What follows `=`: a param's or a const's value, a weight's name, a def's
-  // expression, or an extern's symbol.
+  // expression, an extern's symbol, or the path of an import.
   Syntax value;
   Syntax cuda_symbol;
   std::vector<Formal> arguments;
   std::vector<Formal> results;
   std::optional<std::vector<Statement>> body;
+  std::optional<Function> model;  // of an import, once it has been read
+};
+
+// A file.
+struct Module {
+  Lexer lexer;
+  std::vector<Declaration> declarations = {};
+  // Those and the ones that it imports, by name.
+  std::map<std::string, const Declaration*> visible = {};
 };
 
 }  // namespace kiln::spec
