@@ -308,15 +308,18 @@ bool ProveNonNegative(Expr e, int depth) {
   if (e.bounds().min >= 0) return true;
   if (e.bounds().max < 0 || depth == 0) return false;
   const Linear sum = ToLinear(e);
-  for (const auto& [atom, factor] : sum.terms) {
-    if (!atom.Is(Op::kMin) && !atom.Is(Op::kMax)) continue;
-    const Expr rest = Combine(e, 1, atom, -factor);
-    const auto holds = [&](Expr arg) {
-      return ProveNonNegative(Combine(rest, 1, arg, factor), depth - 1);
-    };
-    return atom.Is(Op::kMin) == (factor > 0)
-               ? std::ranges::all_of(atom.args(), holds)
-               : std::ranges::any_of(atom.args(), holds);
+  // Cases that must all hold come first, so that each can then pick its own
+  // among those of which one is enough.
+  for (const bool all : {true, false}) {
+    for (const auto& [atom, factor] : sum.terms) {
+      if (!atom.Is(all == (factor > 0) ? Op::kMin : Op::kMax)) continue;
+      const Expr rest = Combine(e, 1, atom, -factor);
+      const auto holds = [&](Expr arg) {
+        return ProveNonNegative(Combine(rest, 1, arg, factor), depth - 1);
+      };
+      return all ? std::ranges::all_of(atom.args(), holds)
+                 : std::ranges::any_of(atom.args(), holds);
+    }
   }
   if (sum.terms.size() < 2 || !HasSize(e)) return false;
   Linear least = {.terms = {}, .constant = sum.constant};
@@ -402,7 +405,7 @@ std::optional<Expr> StrideOf(Expr index, Expr var) {
 bool ProveLe(Expr a, Expr b) {
   if (a == b || a.bounds().max <= b.bounds().min) return true;
   if (a.bounds().min > b.bounds().max) return false;
-  return ProveNonNegative(b - a, /*depth=*/4);
+  return ProveNonNegative(b - a, /*depth=*/6);
 }
 
 Span SpanOf(Expr index, const std::vector<VarSpan>& vars) {

@@ -19,18 +19,12 @@ constexpr int64_t kMostUnrolled = 4096;
 
 using Box = std::vector<Span>;
 
-// An upper bound that sees through minima, maxima and choices, where interval
+// An upper bound that sees through minima and maxima, where interval
 // arithmetic would lose that the two ends of a span move together.
 int64_t TightBound(Expr e, int depth = 6) {
   const std::vector<Term> terms = ToLinear(e).terms;
   if (depth == 0) return Bound(e);
   const auto inner = [&](Expr x) { return TightBound(x, depth - 1); };
-  if (const std::vector<Expr> choices = Collect(e, Op::kSelect);
-      !choices.empty()) {
-    const Expr condition = choices.front().arg(0);
-    return std::max(inner(Substitute(e, {{condition, Bool(true)}})),
-                    inner(Substitute(e, {{condition, Bool(false)}})));
-  }
   // A choice that the bound must allow for comes before one that it may pick.
   for (const bool picks : {false, true}) {
     for (const auto& [atom, factor] : terms) {
@@ -245,19 +239,24 @@ class Inference {
     const auto at = [&](Expr e, Expr turn) {
       return Substitute(e, {{v, turn}});
     };
-    // The first turn is apart, since a sliding reader has its own start there.
-    const Expr later = Var("turn", v.arg(0)) + 1;
-    for (const Expr turn : {Index(0), later}) {
-      for (const Expr end : {span.min, span.max}) {
-        if (!ProveLe(at(end, turn), at(end, turn + 1))) return;
-      }
+    if (!ProveLe(span.min, at(span.min, v + 1))) return;
+    // An end that stands still has been reached for good, so only the end that
+    // moves says where the turn before stopped.
+    Expr moving = Min(span.max, Bound(span.max));
+    while (moving.Is(Op::kMin) &&
+           Uses(moving.arg(0), v) != Uses(moving.arg(1), v)) {
+      moving = moving.arg(Uses(moving.arg(0), v) ? 0 : 1);
     }
+    const std::optional<Expr> step = StrideOf(moving, v);
+    if (!step || step->AsInt().value_or(0) <= 0) return;
+    const Expr next = moving - *step + 1;
+    const int64_t overlap = TightBound(at(next - span.min, Index(0)));
+    const int64_t length = std::max(Length(span), overlap + step->integer());
+    if (overlap <= 0 || length > window.extent[&span - box.data()]) return;
     window.folded_axis = static_cast<int>(&span - box.data());
-    window.extent[window.folded_axis] = std::max<int64_t>(Length(span), 1);
-    const Expr first_turn = Le(v, 0);
-    const Expr next = Max(Substitute(span.min, {{first_turn, Bool(false)}}),
-                          at(span.max, v - 1) + 1);
-    span.min = Select(first_turn, at(span.min, Index(0)), next);
+    window.extent[window.folded_axis] = length;
+    // The first turn starts `overlap` earlier.
+    span.min = Min(next, next + (v - 1) * overlap);
   }
 
   Memory DefaultMemory(const PlannedStage& stage,

@@ -118,7 +118,7 @@ class FactFinder {
       if (!tile_.empty()) AddGuard(s.value);
     } else if (s.value) {
       for (const Expr choice : Collect(s.value, Op::kSelect)) {
-        AddGuard(choice.arg(0));
+        if (choice.type() != DType::kIndex) AddGuard(choice.arg(0));
       }
     }
     for (const Stmt& inner : s.body) Search(inner);
@@ -206,11 +206,12 @@ Stmt CopyForEachHeight(const Stmt& stmt) {
     }
   });
   if (!height) return stmt;
-  Stmt result = stmt;
+
   std::vector<int64_t> heights = ShortExtents(height);
   heights.push_back(Bound(height));
   // With no rows there is nothing to do, but other tiles may share `stmt`.
-  if (height.bounds().min >= 1) result = Block({});
+  Stmt result = height.bounds().min >= 1 ? Block({})
+                                         : Replace(stmt, {{height, Index(0)}});
   for (const int64_t n : heights) {
     result = If(Eq(height, n), Replace(stmt, {{height, Index(n)}}), result);
   }

@@ -29,8 +29,8 @@ class Storage {
   Storage() = default;
   // An argument of the task: dense at the actual sizes.
   static Storage Dense(const Tensor& tensor);
-  // In the layout that the schedule gives `stage`. With `stagger`, strides that
-  // would crowd a few cache sets are lengthened.
+  // In the layout that the schedule gives `stage`. With `stagger`, long rows
+  // are aligned, and strides that would crowd a few cache sets are lengthened.
   static Storage Planned(const Tensor& tensor, const PlannedStage& stage,
                          Window window, Memory memory, bool stagger);
 

@@ -150,7 +150,7 @@ std::optional<Convolution> Match(const Stage& stage, Expr image, Expr filter) {
     for (const Expr axis : stage.axes) {
       const Expr tap = index - axis;
       const auto uses = [&](Expr e) { return Uses(e, axis) || Uses(e, tap); };
-      if (tap.Is(Op::kVar) && tap.arg(0) == Index(kTaps) &&
+      if (Uses(index, axis) && tap.Is(Op::kVar) && tap.arg(0) == Index(kTaps) &&
           !Uses(filter, axis) &&
           std::ranges::count(stage.domain, tap, &DomainAxis::var) > 0 &&
           std::ranges::count_if(image.args(), uses) == 1) {

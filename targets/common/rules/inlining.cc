@@ -54,7 +54,7 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
         return s.axes == 0 || stream.Uses(s.axes - 1);
       }));
   const bool pads =
-      s.reads.size() == 1 && s.reads[0].guarded && s.result_ops <= 1;
+      s.reads.size() == 1 && s.reads[0].guarded && s.result_ops == 0;
   double uses = 0;
   for (const PlannedStage* reader : plan.Readers(map)) {
     const Stage& stage = reader->stage;

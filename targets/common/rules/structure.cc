@@ -26,7 +26,10 @@ double CostOf(Expr e) {
     case Op::kSub:
       return IsFloat(e.type()) && std::ranges::any_of(e.args(), is_product) ? 0
                                                                             : 1;
-    case Op::kDiv:
+    case Op::kSelect:
+      // Guards are peeled away from most of a loop.
+      return e.arg(0).node().reads_memory ? 1 : 0;
+case Op::kDiv:
     case Op::kSqrt:
       return 8;
     case Op::kRem:

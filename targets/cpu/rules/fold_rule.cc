@@ -120,6 +120,33 @@ class FoldRule {
     return lengths_[k] > 2 ? k : -1;
   }
 
+  // How many taps of `k` one row of the tile moves `read` on by; 0 unless that
+  // is fewer than there are.
+  int64_t TapsPerRow(const Stream& read, const LoopChoice& choice,
+                     int k) const {
+    const int64_t tap = read.strides[k];
+    const int64_t row = read.strides[choice.rows.front()];
+    return read.in_fold && read.Uses(choice.vector) && tap > 0 &&
+                   row % tap == 0 && row > 0 && row / tap < lengths_[k]
+               ? row / tap
+               : 0;
+  }
+
+  int WindowVariable(const LoopChoice& choice) const {
+    constexpr int64_t kMostTaps = 5;
+    for (int k = s_.axes; k < s_.size() && choice.rows.size() == 1; ++k) {
+      if (lengths_[k] <= kMostTaps && choice.dot < 0 &&
+          std::ranges::any_of(
+              s_.reads,
+              [&](const Stream& read) {
+                return TapsPerRow(read, choice, k) > 0;
+              })) {
+        return k;
+      }
+    }
+    return -1;
+  }
+
   // Loads for one point of the domain: per tile, per row, per vector, or both.
   struct Loads {
     double once = 0;
@@ -140,7 +167,13 @@ class FoldRule {
       const double cost = std::ranges::count(choice.packed, i) > 0
                               ? 1
                               : MoveCost(read, choice.vector, lanes);
-      if (read.Uses(choice.vector)) {
+      if (const int k = choice.window;
+          k >= 0 && TapsPerRow(read, choice, k) > 0) {
+        const double fresh =
+            Real(TapsPerRow(read, choice, k)) / Real(lengths_[k]);
+        loads.per_both += cost * fresh;
+        loads.per_vector += cost * (1 - fresh);
+      } else if (read.Uses(choice.vector)) {
         (UsesAny(read, choice.rows) ? loads.per_both : loads.per_vector) +=
             cost;
       } else {
@@ -169,6 +202,9 @@ class FoldRule {
   }
 
   bool Fits(const LoopChoice& choice, const Loads& loads, int m, int n) const {
+    if (choice.window >= 0)
+      return m * n * s_.totals + 2 * lengths_[choice.window] <=
+             machine_.vector_registers;
     const int held =
         loads.per_row > 0 && loads.per_vector > 0 ? std::min(m, n) : 0;
     const int spare = choice.dot >= 0 && !machine_.has_dot ? 3
@@ -212,6 +248,7 @@ class FoldRule {
       packs_constant |= s_.reads[i].constant;
     }
     base.dot = DotVariable(base);
+    base.window = WindowVariable(base);
     const Loads loads = LoadsOf(base, base.lanes);
     const double ops = OpsPerStep(base);
     const double steps = base.dot >= 0 ? steps_ / 4 : steps_;

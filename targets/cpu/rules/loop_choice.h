@@ -16,6 +16,8 @@ namespace kiln::cpu {
 // Reductions over more points than this pass their sums through memory, so that
 // their operands stay in cache.
 constexpr int64_t kLongestFold = 3072;
+// With this many operations in a chain, one vector cannot keep a core busy.
+constexpr double kLongChain = 12;
 
 // Variables are numbered as in Structure, and -1 is none.
 struct LoopChoice {
@@ -33,7 +35,10 @@ struct LoopChoice {
   bool panels_outside = false;   // of the loops over rows
   std::vector<int> packed = {};  // reads that are copied into panels
   int dot = -1;                  // the variable that `dot` takes in fours
-  int64_t block = 0;             // of the first domain variable, if it is cut
+  // A domain variable that slides along the rows. Unrolled inside them, it lets
+  // neighbouring rows share their loads.
+  int window = -1;
+  int64_t block = 0;  // of the first domain variable, if it is cut
 
   int64_t panel() const { return int64_t{lanes} * vectors; }
 };

@@ -12,8 +12,6 @@
 namespace kiln::cpu {
 namespace {
 
-// With this many operations in a chain, one vector cannot keep a core busy.
-constexpr double kLongChain = 12;
 constexpr double kLoopCycles = 3;
 
 // Whether the axis before `axis` continues it in every tensor.

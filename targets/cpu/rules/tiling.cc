@@ -165,8 +165,16 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
       if (footprint[d].length() < Bound(tensor.shape[d])) break;
     }
     const bool packed = constants_.contains(tensor.name);
+    // A line is fetched before it is written, and written back after.
+    const double trips =
+        std::ranges::any_of(cluster.members,
+                            [&](const Member& m) {
+                              return graph_.stages[m.stage].name == tensor.name;
+                            })
+            ? 2
+            : 1;
     const double fetch =
-        from_afar * (packed || run >= bytes ? 1 : 1 + 192 / run);
+        from_afar * trips * (packed || run >= bytes ? 1 : 1 + 192 / run);
     // Packed weights are prefetched, behind the arithmetic.
     const double again = from_last_tile * (packed ? 0.3 : 1);
     if (cluster.members.size() > 1 && !packed) cycles += bytes * again;

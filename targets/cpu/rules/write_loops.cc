@@ -45,9 +45,9 @@ class LoopWriter {
       Append(order, unrolled_);
     }
     // The longer side goes outside, so that the shorter stays in registers.
-    const bool tall = choice_.height >= choice_.vectors;
-    Append(order,
-           {tall ? row_ : vectors_, tall ? vectors_ : row_, lanes_, dot_});
+    const bool tall = choice_.height >= choice_.vectors && window_.empty();
+    Append(order, {tall ? row_ : vectors_, tall ? vectors_ : row_, window_,
+                   lanes_, dot_});
     writer_.Reorder(order);
     unrolled_.push_back(row_);
     unrolled_.push_back(vectors_);
@@ -111,6 +111,11 @@ class LoopWriter {
     Names order;
     const double each = choice_.dot >= 0 ? 3 : std::max(s_.fold_ops, 1.0);
     auto body = static_cast<int64_t>(each) * choice_.height * choice_.vectors;
+    if (const int k = choice_.window; k >= 0) {
+      window_ = unrolled_.emplace_back(loops_[k]);
+      body *= turns[k];
+      std::erase(vars, k);
+    }
     bool unrolls = choice_.vector < s_.axes;
     for (const int var : std::views::reverse(vars)) {
       unrolls &= s_.vars[var].arg(0).AsInt().has_value();
@@ -230,6 +235,7 @@ class LoopWriter {
   std::string vectors_;
   std::string lanes_;
   std::string dot_;
+  std::string window_;
   Names unrolled_;
 };
 

@@ -65,6 +65,7 @@ class TilingWriter {
     for (const Part& part : parts_) {
       if (part.member->role == Role::kChunked) WriteTotal(part);
     }
+    if (parts_.size() > 1) PrefetchRows(costliest);
   }
 
  private:
@@ -144,7 +145,8 @@ class TilingWriter {
   static bool RunsAlongItsLastVariable(const Part& part) {
     const LoopChoice& choice = part.choice;
     return choice.vector == part.stage.size() - 1 && choice.rows.empty() &&
-           choice.vectors == 1 && part.stage.ordered < 0 && part.stage.diagonal < 0 &&
+           choice.vectors == 1 && part.stage.ordered < 0 &&
+           part.stage.diagonal < 0 &&
            std::ranges::count(part.stage.periods, 0) == part.stage.size() &&
            part.stage.size() <= part.stage.axes + 1;
   }
@@ -218,6 +220,24 @@ class TilingWriter {
     }
     for (Part& part : parts_) {
       if (part.leader) part.choice = part.leader->choice;
+    }
+  }
+
+  // The first pass over a row would wait for memory while later ones compute,
+  // so the longest of them fetches the rows of the next tile.
+  void PrefetchRows(const Part& part) {
+    const Structure& s = part.stage;
+    const int v = part.choice.vector;
+    if (s.kind != StageKind::kMap || v < 1 || s.result_ops < kLongChain ||
+        part.tile[v].source >= 0 || part.choice.merged > 0)
+      return;
+    for (const Stream& read : s.reads) {
+      if (!read.local && read.strides[v] == 1 &&
+          read.strides[v - 1] == s.extents[v] &&
+          read.tensor.MaxBytes() > machine_.l2_bytes / 2) {
+        writer_.Add("prefetch", {part.loops[v - 1], read.tensor.name,
+                                 part.tile[v - 1].length()});
+      }
     }
   }
 
