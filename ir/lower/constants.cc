@@ -20,7 +20,8 @@ namespace {
 // A map whose axes are the dimensions of the layout of `planned`.
 Stage Packing(const PlannedStage& planned) {
   const Stage& stage = planned.stage;
-  const std::vector<Expr> extents = LoopExtents(planned, stage.shape());
+  const std::vector<Expr> extents =
+      LoopExtents(planned, stage.shape(), kLayoutMultiple);
   std::vector<Expr> values(planned.loops.size());
   Stage packing = {.results = stage.results};
   for (const int loop : planned.layout) {

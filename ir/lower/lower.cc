@@ -98,6 +98,13 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
   VectorFacts facts = {notes.accumulators, {}};
   for (const auto& [name, values] : constants) {
     if (HasSafePairs(values)) facts.safe_pairs.insert(name);
+    facts.constants.insert(name);
+  }
+  for (const auto& [name, storage] : bounds.storage) {
+    const Buffer& buffer = storage.buffer();
+    if (buffer.memory == Memory::kScratch || constants.contains(name)) {
+      facts.own_lengths[name] = buffer.elements;
+    }
   }
   body = SeparateEdges(body);
   // Before vectorizing, since a constant turn can make an address affine.

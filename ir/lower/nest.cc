@@ -180,7 +180,7 @@ std::vector<VarSpan> Nest::Spans(absl::FunctionRef<bool(size_t)> moves) const {
 }
 
 std::vector<Expr> LoopExtents(const PlannedStage& stage,
-                              std::vector<Expr> extents) {
+                              std::vector<Expr> extents, int64_t multiple) {
   for (const DomainAxis& axis : stage.stage.domain) {
     extents.push_back(axis.var.arg(0));
   }
@@ -188,8 +188,8 @@ std::vector<Expr> LoopExtents(const PlannedStage& stage,
   for (const LoopRelation& r : stage.relations) {
     if (r.factor > 0) {
       extents[r.outer] = CeilDiv(extents[r.whole], r.factor);
-      extents[r.inner] =
-          Index(std::clamp<int64_t>(Bound(extents[r.whole]), 1, r.factor));
+      extents[r.inner] = Index(std::clamp<int64_t>(
+          RoundUp(Bound(extents[r.whole]), multiple), 1, r.factor));
     } else {
       // An extent past an edge is negative, and two must not make a positive.
       const bool both = extents[r.inner].bounds().min < 0;

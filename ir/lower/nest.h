@@ -66,7 +66,11 @@ struct Nest {
 
 // The extent of each loop of `stage`, given those of its variables.
 std::vector<Expr> LoopExtents(const PlannedStage& stage,
-                              std::vector<Expr> extents);
+                              std::vector<Expr> extents, int64_t multiple = 1);
+
+// In a layout, a part that is shorter than its split's factor is still rounded
+// up to this, so that it can be read in whole vectors.
+constexpr int64_t kLayoutMultiple = 16;
 
 // The value of each loop of `stage` at one position of its axes.
 std::vector<Expr> LoopValuesAt(const PlannedStage& stage,

@@ -95,7 +95,8 @@ Storage Storage::Planned(const Tensor& tensor, const PlannedStage& stage,
   extents.reserve(window.extent.size());
   for (const int64_t extent : window.extent) extents.push_back(Index(extent));
   storage.window_ = std::move(window);
-  storage.loop_extents_ = LoopExtents(stage, extents);
+  storage.loop_extents_ = LoopExtents(
+      stage, extents, memory == Memory::kShared ? 1 : kLayoutMultiple);
   storage.dimensions_ = stage.layout;
   if (stage.layout.empty()) {
     storage.dimensions_.resize(extents.size());
@@ -114,6 +115,8 @@ Storage Storage::Planned(const Tensor& tensor, const PlannedStage& stage,
     storage.strides_[i] = stride;
     stride *= extent;
   }
+  // A whole vector can then be read from any element.
+  if (memory == Memory::kScratch) stride += kCacheLineBytes / bytes;
   storage.buffer_ = {tensor.name, tensor.type, stride, memory};
   return storage;
 }

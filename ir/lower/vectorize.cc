@@ -119,17 +119,29 @@ class Vectorizer {
                Value(condition.arg(1), condition.arg(0)));
   }
 
+  // Lanes past the end of a loop may hold anything, as nothing keeps them.
+  Access Whole(Access access) const {
+    const auto it = facts_.own_lengths.find(access.buffer);
+    const Interval range = access.index.bounds();
+    if (it != facts_.own_lengths.end() && access.stride == Index(1) &&
+        access.mask == Bool(true) && range.min >= 0 &&
+        range.max + access.lanes <= it->second) {
+      access.active = access.lanes;
+    }
+    return access;
+  }
+
   Expr ConvertLoad(Expr load, Expr guard) {
     Access access = AccessOf(load);
     if (!Varies(access.index) && !Varies(access.mask) && !Varies(guard)) {
       return Guarded(load, AnyTurn(guard));
     }
     const std::optional<Access> wide = Widen(access, guard);
-    return wide ? Load(*wide) : EachLane(load, guard);
+    return wide ? Load(Whole(*wide)) : EachLane(load, guard);
   }
 
   // The n scalars of `terms` for each turn, side by side.
-  Expr Interleave(Expr terms, Expr guard) {
+  Expr Interleave(Expr terms, Expr guard, bool read_on) {
     const int n = terms.lanes();
     std::vector<Expr> parts;
     parts.reserve(n);
@@ -137,7 +149,7 @@ class Vectorizer {
     // Terms that are all one expression were folded into a broadcast.
     parts.resize(n, parts.front());
     std::vector<int64_t> lanes;
-    if (const std::optional<Access> run = Adjacent(parts)) {
+    if (const std::optional<Access> run = Adjacent(parts, read_on)) {
       if (run->lanes == n * lanes_) return Load(*run);
       for (int i = 0; i < n * lanes_; ++i) lanes.push_back(i % n);
       return Shuffle({Load(*run)}, std::move(lanes));
@@ -148,23 +160,33 @@ class Vectorizer {
     return Shuffle(std::move(parts), std::move(lanes));
   }
 
-  // One contiguous access for loads of neighbouring elements.
-  static std::optional<Access> Adjacent(const std::vector<Expr>& loads) {
-    if (!loads[0].Is(Op::kLoad)) return std::nullopt;
+  // One contiguous access for loads of neighbouring elements. Zeros may follow
+  // them where a tile ends: a scalar's access is then shorter, while a constant
+  // is read on, to be multiplied by the other operand's zeros.
+  std::optional<Access> Adjacent(std::vector<Expr> loads, bool read_on) const {
     const int n = static_cast<int>(loads.size());
+    while (loads.size() > 1 && loads.back() == Like(loads.back(), 0))
+      loads.pop_back();
+    if (!loads[0].Is(Op::kLoad)) return std::nullopt;
+    const int present = static_cast<int>(loads.size());
     Access run = AccessOf(loads[0]);
-    for (int k = 0; k < n; ++k) {
+    for (int k = 0; k < present; ++k) {
       Access next = run;
       next.index = run.index + k;
       if (Load(next) != loads[k]) return std::nullopt;
     }
-    if (run.mask.lanes() > 1 || (run.lanes > 1 && run.stride != Index(n))) {
+    const bool scalar = run.lanes == 1;
+    if (run.mask.lanes() > 1 || (!scalar && run.stride != Index(n)))
       return std::nullopt;
-    }
     run.stride = Index(1);
     run.lanes *= n;
-    run.active *= n;
-    return run;
+    run.active *= scalar ? present : n;
+    if (scalar) return run;
+    run = Whole(run);
+    const bool can_read_on =
+        read_on && facts_.constants.contains(run.buffer) &&
+        Bound(run.index) + run.lanes <= facts_.own_lengths.at(run.buffer);
+    return present == n || can_read_on ? std::optional(run) : std::nullopt;
   }
 
   bool HasSafePairs(Expr a, Expr b) const {
@@ -187,8 +209,8 @@ class Vectorizer {
   Expr Compute(Expr e, Expr guard) {
     if (e.Is(Op::kLoad)) return ConvertLoad(e, guard);
     if (e.Is(Op::kDot)) {
-      const Expr a = Interleave(e.arg(1), guard);
-      const Expr b = Interleave(e.arg(2), guard);
+      const Expr a = Interleave(e.arg(1), guard, !Varies(e.arg(2)));
+      const Expr b = Interleave(e.arg(2), guard, !Varies(e.arg(1)));
       return Dot(Value(e.arg(0), guard), a, b,
                  HasSafePairs(a, b) || HasSafePairs(b, a));
     }

@@ -18,6 +18,10 @@ struct VectorFacts {
   // Constants of i8 in which no aligned pair, times any two u8, overflows an
   // i16.
   std::set<std::string> safe_pairs;
+  // The lengths of the buffers that no other thread writes. A short vector of
+  // one is loaded whole where that stays inside it.
+  std::map<std::string, int64_t> own_lengths = {};
+  std::set<std::string> constants = {};
 };
 
 // Replaces each vectorized loop by statements on vectors, whose lanes are the

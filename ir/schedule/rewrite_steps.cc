@@ -109,6 +109,36 @@ absl::Status InlineReduction(const StepCall& call, const PlannedStage& producer,
   return absl::OkStatus();
 }
 
+// Makes a stage read a copy of a tensor, stored as `type`, which holds every
+// value.
+absl::Status ReadCopy(const StepCall& call, DType type) {
+  PlannedStage& reader = call.StageAt(0);
+  const Tensor source = *call.plan.FindTensor(call.Word(1));
+  if (std::ranges::count(reader.reads(), source.name, &Expr::name) == 0) {
+    return call.Refuse("`", reader.name(), "` does not read `", source.name,
+                       "`");
+  }
+  Stage copy = {.results = call.step.results};
+  for (int i = 0; i < source.rank(); ++i) {
+    copy.axes.push_back(Var(absl::StrCat("i", i), source.shape[i]));
+  }
+  copy.values = {Cast(type, source.At(copy.axes))};
+  reader.Map([&](Expr root) {
+    return Rewrite(root, [&](Expr e) {
+      // Narrowing the copy and widening it again changes nothing.
+      if (e.Is(Op::kCast) && e.type() == type && e.arg(0).Is(Op::kCast) &&
+          e.arg(0).type() == source.type && e.arg(0).arg(0).Is(Op::kRead) &&
+          e.arg(0).arg(0).name() == copy.name()) {
+        return e.arg(0).arg(0);
+      }
+      if (!e.Is(Op::kRead) || e.name() != source.name) return e;
+      return Cast(e.type(), Read(copy.name(), type, e.args()));
+    });
+  });
+  call.Insert(std::move(copy), reader);
+  return absl::OkStatus();
+}
+
 int64_t Points(const Stage& stage) {
   std::vector<Expr> limits = stage.vars();
   for (Expr& limit : limits) limit = limit.arg(0);
@@ -172,25 +202,14 @@ void InlineUnscheduled(Plan& plan) {
 }
 
 absl::Status CacheStep(const StepCall& call) {
-  PlannedStage& reader = call.StageAt(0);
-  const Tensor source = *call.plan.FindTensor(call.Word(1));
-  if (std::ranges::count(reader.reads(), source.name, &Expr::name) == 0) {
-    return call.Refuse("`", reader.name(), "` does not read `", source.name,
-                       "`");
+  return ReadCopy(call, call.plan.FindTensor(call.Word(1))->type);
+}
+
+absl::Status WidenStep(const StepCall& call) {
+  if (!IsHalf(call.plan.FindTensor(call.Word(1))->type)) {
+    return call.Refuse("`", call.Word(1), "` is not f16 or bf16");
   }
-  Stage copy = {.results = call.step.results};
-  for (int i = 0; i < source.rank(); ++i) {
-    copy.axes.push_back(Var(absl::StrCat("i", i), source.shape[i]));
-  }
-  copy.values = {source.At(copy.axes)};
-  reader.Map([&](Expr root) {
-    return Rewrite(root, [&](Expr e) {
-      if (!e.Is(Op::kRead) || e.name() != source.name) return e;
-      return Read(copy.name(), e.type(), e.args());
-    });
-  });
-  call.Insert(std::move(copy), reader);
-  return absl::OkStatus();
+  return ReadCopy(call, DType::kF32);
 }
 
 absl::Status RfactorStep(const StepCall& call) {

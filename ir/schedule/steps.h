@@ -52,6 +52,7 @@ struct StepCall {
 // Rewrites.
 absl::Status InlineStep(const StepCall& call);
 absl::Status CacheStep(const StepCall& call);
+absl::Status WidenStep(const StepCall& call);
 absl::Status RfactorStep(const StepCall& call);
 absl::Status WinogradStep(const StepCall& call);
 // Inlines the maps that no step names, where that repeats no work.

@@ -16,11 +16,14 @@ namespace {
 
 constexpr int kTallest = 14;
 constexpr int kWidest = 8;
+constexpr int kMostPointers = 8;
 // To start a register tile and leave its loop.
 constexpr double kTileCycles = 12;
 // What a byte that misses a cache adds, given that most of the wait is hidden.
 constexpr double kCyclesPerL2Byte = 1.0 / 320;
 constexpr double kCyclesPerL3Byte = 1.0 / 48;
+// Faster than this, the wait cannot be hidden.
+constexpr double kSteadyL2BytesPerCycle = 17;
 
 double Real(int64_t n) { return static_cast<double>(n); }
 
@@ -75,6 +78,20 @@ class FoldRule {
       previous = a;
     }
     return sets;
+  }
+
+  // Whether each row needs a register for its address, being at no fixed
+  // distance.
+  bool HasOwnPointers(const std::vector<int>& rows) const {
+    return !rows.empty() &&
+           std::ranges::any_of(s_.reads, [&](const Stream& read) {
+             return read.in_fold && read.Uses(rows.back()) &&
+                    (read.strides[rows.back()] == kUneven ||
+                     !Product(read.tensor.shape).AsInt() ||
+                     (rows.size() > 1 &&
+                      read.strides[rows[0]] !=
+                          read.strides[rows[1]] * lengths_[rows[1]]));
+           });
   }
 
   // How many results of the tile share each element of `read`.
@@ -188,13 +205,19 @@ class FoldRule {
     return std::max(s_.fold_ops, 1.0);
   }
 
+  // How far a tile runs on its own, rather than side by side with its
+  // neighbours.
+  double Isolation() const { return std::clamp(steps_ / 16, 0.3, 1.0); }
+
   // One point of the domain, in a tile of m rows of n vectors.
   double StepCycles(double ops_each, const Loads& loads, double m,
                     double n) const {
     const double ops = ops_each * m * n;
     const double moves = loads.For(m, n);
     // A tile that only just covers the latency stalls at every hiccup.
-    const double latency = machine_.fma_latency * (s_.totals > 1 ? 1.5 : 1.15);
+    // A short one overlaps with the next.
+    const double latency =
+        machine_.fma_latency * (s_.totals > 1 ? 1.5 : 1.15) * Isolation();
     return std::max({ops / machine_.fma_per_cycle,
                      moves / machine_.loads_per_cycle,
                      s_.is_dot ? 1 : latency}) +
@@ -257,7 +280,9 @@ class FoldRule {
 
     std::vector<std::vector<Piece>> heights;
     for (int m = rows.empty() ? 1 : 2;
-         m <= std::min<int64_t>(row_count, kTallest); ++m) {
+         m <= std::min<int64_t>(
+                  row_count, HasOwnPointers(rows) ? kMostPointers : kTallest);
+         ++m) {
       heights.push_back(Pieces(request_, rows, m));
     }
     std::vector<LoopChoice> tiles;
@@ -280,7 +305,8 @@ class FoldRule {
             cycles +=
                 down.count * along.count *
                 (steps * StepCycles(ops, loads, Real(down.size), vectors) +
-                 Real(down.size) * vectors * finish + kTileCycles);
+                 Real(down.size) * vectors * finish +
+                 kTileCycles * Isolation());
           }
         }
         // Each shape of tile is more code, and fused rows need divisions.
@@ -355,24 +381,50 @@ class FoldRule {
     one_tile[v] = one_panel[v];
     const double panels = Real(CeilDiv(region[v], choice.panel()));
 
-    const auto per_byte = [&](const std::vector<int64_t>& between) {
+    const auto touched = [&](const std::vector<int64_t>& between) {
       double bytes = 0;
       for (const Stream& read : s_.reads)
-        bytes += BytesTouched(s_, read, between);
-      return kCyclesPerL2Byte * MissRate(bytes, machine_.l1_bytes) +
-             kCyclesPerL3Byte * MissRate(bytes, machine_.l2_bytes);
+        bytes += CachedBytes(read, choice, between);
+      return bytes;
     };
-    const double near = per_byte(one_tile);
-    const double far = per_byte(choice.panels_outside ? one_panel : one_row);
-    double cycles = 0;
+    const double near = touched(one_tile);
+    const double far = touched(choice.panels_outside ? one_panel : one_row);
+    double from_l2 = 0;
+    double from_l3 = 0;
     for (const Stream& read : s_.reads) {
       if (!read.in_fold) continue;
       const bool in_panels = read.Uses(v);
-      cycles += BytesTouched(s_, read, region) *
-                ((in_panels ? row_tiles : panels) - 1) *
-                (in_panels == choice.panels_outside ? near : far);
+      const double between = in_panels == choice.panels_outside ? near : far;
+      // A register tile that takes part of each line fetches the lines again.
+      const double again = CachedBytes(read, choice, one_tile) /
+                           BytesTouched(s_, read, one_tile) *
+                           BytesTouched(s_, read, region) *
+                           ((in_panels ? row_tiles : panels) - 1) * batches;
+      from_l2 += again * MissRate(between, machine_.l1_bytes);
+      from_l3 += again * MissRate(between, machine_.l2_bytes);
     }
-    return cycles * batches;
+    const double arithmetic = choice.cycles *
+                              Real(region[FoldOrder(s_).front()]) /
+                              Real(lengths_[FoldOrder(s_).front()]);
+    return from_l2 * kCyclesPerL2Byte + from_l3 * kCyclesPerL3Byte +
+           std::max(from_l2 / kSteadyL2BytesPerCycle - arithmetic, 0.0);
+  }
+
+  // The room that `read` takes in a cache, which holds whole lines.
+  double CachedBytes(const Stream& read, const LoopChoice& choice,
+                     const std::vector<int64_t>& lengths) const {
+    const double bytes = BytesTouched(s_, read, lengths);
+    if (std::ranges::count(choice.packed, &read - s_.reads.data()) > 0)
+      return bytes;
+    int64_t run = 1;
+    for (const bool inner : {true, false}) {
+      for (int i = 0; i < s_.size(); ++i) {
+        if (read.strides[i] != 0 &&
+            (inner ? read.strides[i] == 1 : read.strides[i] == run && run > 1))
+          run = std::max(run, read.strides[i] * lengths[i]);
+      }
+    }
+    return bytes * std::max(1.0, 64 / Real(run * read.bytes()));
   }
 
   void AddDomainTiles(int v, const std::vector<int>& rows) {

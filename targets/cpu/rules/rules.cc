@@ -51,6 +51,24 @@ void ChunkLongReductions(ScheduleWriter& writer) {
   }
 }
 
+// Converts the half operands of a contraction once, where its inner loop would
+// do so many times. Weights stay narrow, since they come from farther away.
+void WidenReusedHalves(ScheduleWriter& writer) {
+  constexpr double kFewestUses = 16;
+  const Plan& plan = writer.plan();
+  for (const Structure& s : StageGraph::Of(plan).stages) {
+    for (const Stream& read : s.reads) {
+      const Stage& stage = plan.Producer(s.name)->stage;
+      if (s.is_contraction && stage.rule != "none" && read.in_fold &&
+          !read.constant && IsHalf(read.tensor.type) &&
+          Points(stage) >=
+              kFewestUses * static_cast<double>(read.tensor.MaxElements())) {
+        writer.Add("widen", {s.name, read.tensor.name}, {writer.Fresh("wide")});
+      }
+    }
+  }
+}
+
 // The open stage with the most results, of those that no open stage reads.
 int NextSink(const StageGraph& graph, const std::vector<bool>& open) {
   int sink = -1;
@@ -139,6 +157,7 @@ std::deque<Composer> Composers(const Task& task, const Machine& machine) {
     ScheduleWriter writer(task, /*gpu=*/false);
     if (winograd > 0 && !UseWinograd(winograd, writer)) break;
     InlineCheapMaps(writer);
+    WidenReusedHalves(writer);
     ChunkLongReductions(writer);
     InlineIntoEpilogues(writer, kLongestFold);
     composers.emplace_back(std::move(writer), machine);

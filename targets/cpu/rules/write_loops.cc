@@ -172,7 +172,9 @@ class LoopWriter {
     const auto cut = [&](int var, int64_t size) {
       const int d = DimensionOf(s_, read, var);
       auto [outer, inner] =
-          writer_.Split(loops[d], Bound(read.tensor.shape[d]), size);
+          // Splitting even a short axis pads it to whole vectors.
+          writer_.Split(loops[d],
+                        std::max(Bound(read.tensor.shape[d]), size + 1), size);
       loops[d] = std::move(outer);
       return inner;
     };
