@@ -175,12 +175,23 @@ bool IsBelow(Expr x, int64_t limit) {
   return x.bounds().min >= 0 && x.bounds().max < limit;
 }
 
+void AppendExtremes(Op op, Expr e, std::vector<Expr>& operands);
+
 // x // k or x % k, for k > 0.
 Expr DivideByConstant(Op op, Expr x, int64_t k) {
   const bool mod = op == Op::kMod;
   const auto [quotient, rest] = TakeMultiples(x, k);
   if (IsBelow(rest, k)) return mod ? rest : quotient;
   const auto finish = [&](Expr e) { return mod ? e : quotient + e; };
+
+  for (const Op extreme : {Op::kMin, Op::kMax}) {
+    std::vector<Expr> operands;
+    if (!mod) AppendExtremes(extreme, x, operands);
+    if (operands.size() < 2) continue;
+    Expr result = FloorDiv(operands.back(), k);
+    for (const Expr e : operands) result = Apply(extreme, {result, FloorDiv(e, k)});
+    return result;
+  }
 
   // (g * a + b) // k is a // (k / g) when 0 <= b < g, which frees the lanes of
   // a vector from a division that they cannot affect.

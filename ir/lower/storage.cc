@@ -12,8 +12,7 @@ namespace kiln {
 namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
-// Longer rows can afford to start on a line each.
-constexpr int64_t kLongRowBytes = 512;
+
 // Rows this far apart fall into a quarter of an L1 cache's sets, or fewer.
 constexpr int64_t kCrowdedStrideBytes = 1024;
 
@@ -107,8 +106,10 @@ Storage Storage::Planned(const Tensor& tensor, const PlannedStage& stage,
   storage.strides_.resize(storage.dimensions_.size());
   for (size_t i = storage.dimensions_.size(); i-- > 0;) {
     const int64_t extent = Bound(storage.loop_extents_[storage.dimensions_[i]]);
-    if (stagger && stride * bytes > kLongRowBytes)
-      stride = RoundUp(stride, kCacheLineBytes / bytes);
+    if (stagger && stride * bytes > kLongestDenseRow) {
+      const bool short_row = stride * bytes < 8 * kCacheLineBytes;
+      stride = RoundUp(stride, kCacheLineBytes / (short_row ? 2 : 1) / bytes);
+    }
     if (stagger && extent > 2 && stride * bytes % kCrowdedStrideBytes == 0) {
       stride += kCacheLineBytes / bytes;
     }

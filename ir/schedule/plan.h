@@ -20,6 +20,9 @@
 
 namespace kiln {
 
+// In a buffer of the task's own, rows of more bytes than this may be padded.
+constexpr int64_t kLongestDenseRow = 96;
+
 struct PlannedLoop {
   std::string name;     // unique in the task
   bool domain = false;  // it runs over the stage's domain, not its axes

@@ -81,7 +81,7 @@ Stream StreamOf(const Plan& plan, Expr read, Structure& s) {
                    .indices = read.args(),
                    .strides = {},
                    .constant = IsKnown(plan, read.name()),
-                   .local = plan.Producer(read.name()) != nullptr};
+                   .local = plan.Producer(read.name()) != nullptr && !plan.IsOutput(read.name())};
   stream.guarded = !IsInRange(read, stream.tensor.shape);
   const Expr offset = Flatten(read.args(), stream.tensor.shape);
   for (int i = 0; i < s.size(); ++i) {

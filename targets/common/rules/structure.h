@@ -29,7 +29,7 @@ struct Stream {
   bool constant = false;  // known at build time
   bool in_fold = false;   // read for each point of the domain
   bool guarded = false;   // its indices may be out of range
-  bool local = false;     // another stage of the task computes it
+  bool local = false;     // it is in a buffer of the task's own
 
   int bytes() const { return ByteSize(tensor.type); }
   bool Uses(int var) const { return strides[var] != 0; }

@@ -123,7 +123,7 @@ class FoldRule {
   // operand.
   int DotVariable(const LoopChoice& choice) const {
     if (!s_.is_dot) return -1;
-    const int k = FoldOrder(s_).back();
+    const int k = FoldOrder(s_, choice.vector).back();
     for (int i = 0; i < std::ssize(s_.reads); ++i) {
       const Stream& read = s_.reads[i];
       if (!read.in_fold) continue;
@@ -330,7 +330,7 @@ class FoldRule {
   // Adds `choice` with its panels outside the rows, and inside.
   void AddOrders(LoopChoice choice) {
     std::vector<int64_t> region = lengths_;
-    const int first = FoldOrder(s_).front();
+    const int first = FoldOrder(s_, choice.vector).front();
     if (steps_ > kLongestFold && !s_.has_epilogue && choice.height > 1 &&
         s_.is_contraction) {
       const int64_t blocks =
@@ -404,8 +404,8 @@ class FoldRule {
       from_l3 += again * MissRate(between, machine_.l2_bytes);
     }
     const double arithmetic = choice.cycles *
-                              Real(region[FoldOrder(s_).front()]) /
-                              Real(lengths_[FoldOrder(s_).front()]);
+                              Real(region[FoldOrder(s_, choice.vector).front()]) /
+                              Real(lengths_[FoldOrder(s_, choice.vector).front()]);
     return from_l2 * kCyclesPerL2Byte + from_l3 * kCyclesPerL3Byte +
            std::max(from_l2 / kSteadyL2BytesPerCycle - arithmetic, 0.0);
   }

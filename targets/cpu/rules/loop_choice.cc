@@ -76,14 +76,15 @@ int DimensionOf(const Structure& stage, const Stream& stream, int var) {
              : static_cast<int>(it - stream.indices.begin());
 }
 
-std::vector<int> FoldOrder(const Structure& stage) {
+std::vector<int> FoldOrder(const Structure& stage, int vector) {
   std::vector<int> order(stage.size() - stage.axes);
   std::iota(order.begin(), order.end(), stage.axes);
-  // Constants are packed to suit any order, so the other operands decide.
+  // Constants and panels are packed to suit any order, so the others decide.
+const bool panels = stage.is_contraction && vector >= 0 && vector < stage.axes && !IsBatch(stage, vector);
   std::ranges::stable_sort(order, std::greater<>(), [&](int var) {
     int64_t least = kUneven;
     for (const Stream& read : stage.reads) {
-      if (read.in_fold && !read.constant && read.Uses(var)) {
+      if (read.in_fold && !read.constant && read.Uses(var) && !(panels && read.Uses(vector))) {
         least = std::min(least, std::abs(read.strides[var]));
       }
     }

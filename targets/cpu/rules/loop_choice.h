@@ -87,8 +87,9 @@ bool IsBatch(const Structure& stage, int axis);
 // The dimension of `stream` that `var` alone indexes, or -1.
 int DimensionOf(const Structure& stage, const Stream& stream, int var);
 
-// The domain's variables in the order that their loops take, outermost first.
-std::vector<int> FoldOrder(const Structure& stage);
+// The domain's variables in the order that their loops take, outermost first,
+// when the lanes run along `vector`.
+std::vector<int> FoldOrder(const Structure& stage, int vector = -1);
 
 // Each gives at least one choice, in no order.
 std::vector<LoopChoice> MapChoices(const LoopRequest& request);

@@ -19,6 +19,7 @@ bool Continues(const LoopRequest& request, int axis) {
   const Structure& s = request.stage;
   const auto continues = [&](const Stream& stream) {
     return !stream.guarded && stream.strides[axis] != kUneven &&
+(!stream.local || stream.strides[axis - 1] <= kLongestDenseRow / stream.bytes()) &&
            stream.strides[axis - 1] == stream.strides[axis] * s.extents[axis];
   };
   return s.vars[axis].arg(0).AsInt() &&

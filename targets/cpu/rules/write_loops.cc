@@ -92,7 +92,7 @@ class LoopWriter {
 
   // The domain's loops, the innermost unrolled as far as is worth it.
   Names DomainLoops(std::string& blocks) {
-    std::vector<int> vars = FoldOrder(s_);
+    std::vector<int> vars = FoldOrder(s_, choice_.vector);
     std::vector<int64_t> turns(s_.size());
     for (const int var : vars) turns[var] = request_.length(var);
     if (choice_.block > 0) {
@@ -182,7 +182,7 @@ class LoopWriter {
     const std::string dot = choice_.dot >= 0 ? cut(choice_.dot, kDotWidth) : "";
 
     // Dimensions go where the innermost loop that moves them is.
-    const std::vector<int> folds = FoldOrder(s_);
+    const std::vector<int> folds = FoldOrder(s_, choice_.vector);
     std::vector<std::pair<int, std::string>> depths;
     for (int d = 0; d < std::ssize(loops); ++d) {
       int depth = read.indices[d] == s_.vars[choice_.vector] ? 1 : 0;
