@@ -13,13 +13,13 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/log/check.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "generator/ops/rename.h"
+#include "generator/passes/dead_code.h"
 #include "ir/array.h"
 #include "ir/dtype.h"
 #include "ir/expr.h"
@@ -135,22 +135,8 @@ void Builder::AddUpdate(const Tensor& input, const Tensor& tensor) {
 
 Function Builder::Finish() && {
   CHECK_EQ(scopes_.size(), 1U) << "a body was not ended";
-  absl::flat_hash_set<std::string> needed;
-  for (const Argument& output : function_.outputs) {
-    needed.insert(output.tensor.name);
-  }
-  for (const Update& update : function_.updates) needed.insert(update.tensor);
-  std::vector<Node> nodes = EndScope();
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (absl::c_none_of(node->results(), [&](const Tensor& result) {
-          return needed.contains(result.name);
-        })) {
-      continue;
-    }
-    for (const std::string& name : node->operands()) needed.insert(name);
-    function_.nodes.push_back(std::move(*node));
-  }
-  absl::c_reverse(function_.nodes);
+  function_.nodes = EndScope();
+  function_ = EliminateDeadCode(std::move(function_));
 
   Renaming renaming;
   for (const auto& [name, entry] : tensors_) {

@@ -73,6 +73,9 @@ struct Filter {
     return d < 2 ? FarCubic(d, cubic) : 0;
   }
   double Nearest(double x) const {
+    // Scales are f32 in ONNX, so a coordinate that near to a tie is on it.
+    const double tie = std::round(2 * x) / 2;
+    if (std::abs(x - tie) <= 0x1p-24 * (std::abs(x) + 1)) x = tie;
     const double rounded[] = {std::ceil(x - 0.5), std::floor(x + 0.5),
                               std::floor(x), std::ceil(x)};
     return rounded[rounding];

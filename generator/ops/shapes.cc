@@ -40,7 +40,7 @@ absl::Status CheckShape(const Shape& shape) {
   }
   double elements = 1;
   for (const Expr extent : shape) {
-    if (extent.bounds().min < 0) {
+    if (!ProveLe(Index(0), extent)) {
       return Invalid("has the shape ", ShapeString(shape), ", where ",
                      ToString(extent), extent.AsInt() ? " is" : " can be",
                      " negative");

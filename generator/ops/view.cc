@@ -6,6 +6,8 @@
 #include <numeric>
 #include <optional>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -163,9 +165,19 @@ absl::StatusOr<Tensor> Expand(Builder& b, const Tensor& x, const Shape& shape) {
   return BroadcastTo(b, x, BroadcastShapes(x.shape, shape).value_or(shape));
 }
 
-// A slice's start or end, counted from the front and clamped to [low, high].
-Expr SliceEnd(Expr given, Expr extent, Expr low, Expr high) {
-  return Min(Max(Select(Lt(given, 0), given + extent, given), low), high);
+// The first position and the number of them.
+std::pair<Expr, Expr> SliceRange(Expr start, Expr end, int64_t step,
+                                 Expr extent) {
+  for (Expr* given : {&start, &end}) {
+    *given = Select(Lt(*given, 0), *given + extent, *given);
+  }
+  if (step < 0) {
+    start = Min(Max(start, 0), extent - 1);
+    return {start, Max(CeilDiv(start - Max(end, -1), -step), 0)};
+  }
+  // In this form, equal lengths of a run-time size are equal expressions.
+  const Expr distance = Min(Min(end - start, end), Min(extent - start, extent));
+  return {Min(Max(start, 0), Bound(extent)), Max(CeilDiv(distance, step), 0)};
 }
 
 absl::StatusOr<Tensor> SliceOp(Builder& b, const Tensor& x,
@@ -185,13 +197,8 @@ absl::StatusOr<Tensor> SliceOp(Builder& b, const Tensor& x,
   Indices first;
   for (size_t a = 0; a < axes.size(); ++a) {
     if (steps[a] == 0) return Invalid("needs steps other than 0");
-    const Expr extent = x.shape[axes[a]];
-    const bool forward = steps[a] > 0;
-    const Expr high = forward ? extent : extent - 1;
-    first.push_back(SliceEnd(starts[a], extent, Index(0), high));
-    const Expr end = SliceEnd(ends[a], extent, Index(forward ? 0 : -1), high);
-    const Expr distance = forward ? end - first[a] : first[a] - end;
-    shape[axes[a]] = Max(CeilDiv(distance, std::abs(steps[a])), 0);
+    std::tie(first.emplace_back(), shape[axes[a]]) =
+        SliceRange(starts[a], ends[a], steps[a], x.shape[axes[a]]);
   }
   return b.View("slice", x, shape, [&](Indices i) {
     for (size_t a = 0; a < axes.size(); ++a) {
@@ -230,11 +237,11 @@ absl::StatusOr<Tensors> Split(Builder& b, const Tensor& x,
   }
   cuts.push_back(extent);
   Tensors parts;
-  Expr first = Index(0);
+  Expr start = Index(0);
   for (const Expr cut : cuts) {
-    const Expr end = SliceEnd(cut, extent, Index(0), extent);
-    parts.push_back(Sliced(b, x, axis, first, Max(end - first, 0)));
-    first = end;
+    const auto [first, count] = SliceRange(start, cut, 1, extent);
+    parts.push_back(Sliced(b, x, axis, first, count));
+    start = cut;
   }
   return parts;
 }

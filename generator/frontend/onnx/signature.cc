@@ -4,14 +4,13 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <string_view>
 #include <variant>
 #include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/status/status.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "generator/frontend/bindings.h"
 #include "generator/frontend/onnx/node.h"
 #include "generator/ops/builder.h"
 #include "generator/ops/shapes.h"
@@ -65,12 +64,12 @@ Expr Signature::SizeNamed(const std::string& name, const std::string& input) {
     return {};
   }
   if (options_.used_params != nullptr) options_.used_params->insert(name);
-  std::string_view text = param->second;
-  const bool varies = absl::ConsumePrefix(&text, "<=");
-  int64_t size = 0;
-  if (!absl::SimpleAtoi(text, &size) || size < 0 || size > kMaxElements) {
-    errors_.push_back(Invalid("the param `", name, "` is \"", param->second,
-                              "\", which is neither a size nor <=size"));
+  Bindings bindings;
+  const absl::Status status = bindings.AddParam(name, param->second);
+  const auto [size, varies] =
+      bindings.FindParam(name).value_or(Bindings::Param());
+  if (!status.ok()) {
+    errors_.push_back(Invalid(absl::StripPrefix(status.message(), "error: ")));
     return {};
   }
   return entry->second = varies ? b_.AddSize(name, size) : Index(size);

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "generator/frontend/onnx/converters.h"
@@ -148,15 +147,27 @@ Result OneHot(OnnxNode& n) {
   return n.Forward("one_hot", {n.inputs});
 }
 
-// Before opset 11, there was one way to place the samples.
+// Before opset 11 there was one way to place the samples, in which the nearest
+// is the next on an axis that shrinks, and otherwise the previous.
 Result Upsample(OnnxNode& n) {
-  const Value scales = n.Input(1).IsNone() ? n.Take("scales") : n.Input(1);
-  ABSL_ASSIGN_OR_RETURN(const auto factors, n.Get<std::vector<double>>(scales));
-  const bool shrinks = absl::c_any_of(factors, [](double f) { return f < 1; });
-  return n.Forward(
-      "resize", {{n.Input(0), scales},
-                 {{"coordinate_transformation_mode", std::string("asymmetric")},
-                  {"nearest_mode", std::string(shrinks ? "ceil" : "floor")}}});
+  ABSL_ASSIGN_OR_RETURN(
+      const auto factors,
+      n.Get<std::vector<double>>(n.Input(1).IsNone() ? n.Take("scales")
+                                                     : n.Input(1)));
+  Value y = n.Input(0);
+  for (const bool shrinks : {true, false}) {
+    List scales;
+    for (const double factor : factors) {
+      scales.push_back(RealValue((factor < 1) == shrinks ? factor : 1));
+    }
+    ABSL_ASSIGN_OR_RETURN(
+        y, n.Forward(
+               "resize",
+               {{y, scales},
+                {{"coordinate_transformation_mode", std::string("asymmetric")},
+                 {"nearest_mode", std::string(shrinks ? "ceil" : "floor")}}}));
+  }
+  return y;
 }
 
 Result Resize(OnnxNode& n) {

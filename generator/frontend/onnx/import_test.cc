@@ -1,0 +1,149 @@
+#include "generator/frontend/onnx/import.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "generator/files/files.h"
+#include "gtest/gtest.h"
+#include "ir/array.h"
+#include "ir/expr.h"
+#include "ir/graph.h"
+#include "ir/reference/compare.h"
+#include "ir/reference/evaluate.h"
+#include "ir/verify.h"
+#include "ir/visit.h"
+#include "onnx/defs/parser.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Writes the model that `text` describes, and returns its path.
+std::string Save(std::string text, const std::string& name = "model.onnx") {
+  if (!absl::StrContains(text, "ir_version")) {
+    text.insert(0, "<ir_version: 10, opset_import: [\"\" : 21]>\n");
+  }
+  onnx::ModelProto model;
+  const auto parsed = onnx::OnnxParser::Parse(model, text.c_str());
+  EXPECT_TRUE(parsed.IsOK()) << parsed.ErrorMessage();
+  const std::string path = testing::TempDir() + name;
+  EXPECT_TRUE(WriteFiles({{path, model.SerializeAsString()}}).ok());
+  return path;
+}
+
+std::vector<Array> Evaluate(const Function& function) {
+  Substitution sizes;
+  for (const Expr size : function.sizes) sizes.emplace_back(size, Index(3));
+  std::vector<Array> inputs;
+  for (const Argument& input : function.inputs) {
+    const Array& values =
+        inputs.emplace_back(input.tensor.type, ShapeAt(input.tensor, sizes));
+    for (int64_t e = 0; e < values.size(); ++e) values.SetInteger(e, e + 1);
+  }
+  return EvaluateFunction(function, inputs, sizes).value();
+}
+
+testing::AssertionResult Says(const absl::Status& status,
+                              std::string_view part) {
+  if (absl::StrContains(status.message(), part)) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << status << " lacks: " << part;
+}
+
+void CheckCase(const std::string& text) {
+  SCOPED_TRACE(text);
+  const absl::StatusOr<Function> function =
+      ImportOnnx(Save(text), {.params = {{"B", "2"}, {"T", "<=8"}}});
+  if (absl::StrContains(text, "\n# error: ")) {
+    for (std::string_view line : absl::StrSplit(text, '\n')) {
+      if (!absl::ConsumePrefix(&line, "# error: ")) continue;
+      EXPECT_TRUE(Says(function.status(), line));
+    }
+    return;
+  }
+  ASSERT_EQ(function.status(), absl::OkStatus());
+  ASSERT_EQ(Verify(*function), absl::OkStatus());
+  const std::vector<Array> outputs = Evaluate(*function);
+  EXPECT_EQ(CompareArrays(outputs[1], outputs[0]), absl::OkStatus());
+}
+
+TEST(ImportOnnx, Cases) {
+  const std::string text =
+      ReadFile("generator/frontend/onnx/import_cases.txt").value();
+  for (const std::string_view model : absl::StrSplit(text, "\n---")) {
+    CheckCase(std::string(model));
+  }
+}
+
+TEST(ImportOnnx, KeepsTheSignatureAndReportsWhatItUsed) {
+  const std::string path = Save(
+      R"(g (float[N, 2] "in/0", float[2] w, int64[1] s) => ("out:0")
+         <float[2] w = {1, 2}> { t = Mul("in/0", w) "out:0" = Reshape(t, s) })",
+      "my.net.onnx");
+  std::set<std::string> used;
+  std::set<std::string> needed;
+  OnnxOptions options = {.params = {{"N", "<=4"}, {"other", "1"}},
+                         .used_params = &used,
+                         .needed_inputs = &needed};
+  EXPECT_TRUE(absl::IsUnimplemented(ImportOnnx(path, options).status()));
+  EXPECT_EQ(used, std::set<std::string>{"N"});
+  EXPECT_EQ(needed, std::set<std::string>{"s"});
+
+  options.constant_inputs["s"] = Array::FromIntegers(DType::kI64, {1}, {-1});
+  const Function function = ImportOnnx(path, options).value();
+  EXPECT_EQ(function.name, "my.net");
+  ASSERT_EQ(function.inputs.size(), 1U);
+  EXPECT_EQ(function.inputs[0].name, "in/0");
+  EXPECT_EQ(function.outputs[0].name, "out:0");
+  EXPECT_EQ(function.outputs[0].tensor.name, "out_0");
+  EXPECT_EQ(function.outputs[0].tensor.shape[0], 2 * function.sizes[0]);
+
+  options.params["N"] = "four";
+  EXPECT_TRUE(
+      Says(ImportOnnx(path, options).status(), "the param `N` must be"));
+}
+
+TEST(ImportOnnx, ConfinesExternalDataToTheModelsFolder) {
+  const std::string root = testing::TempDir();
+  const std::string bytes = {0, 0, 7, 8};
+  ASSERT_TRUE(WriteFiles({{root + "net/data/w.bin", bytes},
+                          {root + "other.bin", bytes}})
+                  .ok());
+  fs::create_symlink(root + "other.bin", root + "net/link.bin");
+  const auto import = [](const std::string& location, int offset) {
+    return ImportOnnx(
+        Save(absl::StrCat("g () => (w) <uint8[2] w = [\"location\": \"",
+                          location, "\", \"offset\": \"", offset, "\"]> {}"),
+             "net/model.onnx"));
+  };
+  EXPECT_EQ(Evaluate(import("data/w.bin", 2).value())[0].Integer(1), 8);
+  EXPECT_TRUE(Says(import("data/w.bin", 3).status(), "which has 4"));
+  EXPECT_TRUE(Says(import("data", 0).status(), "which is not a file"));
+  for (const std::string& location : std::vector<std::string>{
+           "../other.bin", root + "other.bin", "link.bin"}) {
+    EXPECT_TRUE(
+        Says(import(location, 0).status(), "outside the model's folder"));
+  }
+}
+
+TEST(ImportOnnx, RefusesOtherFiles) {
+  const std::string path = testing::TempDir() + "text.onnx";
+  EXPECT_TRUE(Says(ImportOnnx(path).status(), "text.onnx: error: cannot"));
+  ASSERT_TRUE(WriteFiles({{path, "version https://git-lfs"}}).ok());
+  EXPECT_TRUE(Says(ImportOnnx(path).status(), "is not an ONNX model"));
+}
+
+}  // namespace
+}  // namespace kiln
