@@ -78,9 +78,48 @@ double ErrorAt(const std::vector<Array>& answers, const Array& actual,
   return std::max({low - value, value - high, is_float ? 0.0 : 1.0});
 }
 
-// `answers` starts with the reference; any others differ at near-ties.
+// How many elements `answers` disagree on, and by how much at most.
+struct Spread {
+  int64_t elements = 0;
+  double widest = 0;
+};
+
+Spread SpreadOf(const std::vector<Array>& answers) {
+  Spread spread;
+  for (int64_t i = 0; i < answers.front().size(); ++i) {
+    double width = 0;
+    for (const Array& answer : answers) {
+      const double step = std::abs(answer.Real(i) - answers.front().Real(i));
+      if (std::isfinite(step)) width = std::max(width, step);
+    }
+    spread.elements += width > 0 ? 1 : 0;
+    spread.widest = std::max(spread.widest, width);
+  }
+  return spread;
+}
+
+// Whether a reduction takes in values that were rounded to integers, as the
+// second layer of a quantized network does.
+bool SumsRoundedValues(const std::vector<Stage>& stages) {
+  std::set<std::string> rounded;
+  for (const Stage& stage : stages) {
+    const bool inherits = std::ranges::any_of(stage.reads(), [&](Expr read) {
+      return rounded.contains(read.name());
+    });
+    if (inherits && stage.kind == StageKind::kReduce) return true;
+    if (inherits || std::ranges::any_of(stage.values, [](Expr value) {
+          return !Collect(value, Op::kRound).empty();
+        })) {
+      rounded.insert(stage.results.begin(), stage.results.end());
+    }
+  }
+  return false;
+}
+
+// `answers` starts with the reference; any others differ at near-ties. Up to
+// `excused.elements` may lie up to `excused.widest` outside their range.
 absl::Status Compare(const std::vector<Array>& answers, const Array& actual,
-                     double tolerance) {
+                     double tolerance, Spread excused = {}) {
   const Array& expected = answers.front();
   if (expected.type() != actual.type() || expected.shape() != actual.shape()) {
     return absl::DataLossError(absl::StrCat("expected ", TypeOf(expected),
@@ -93,8 +132,13 @@ absl::Status Compare(const std::vector<Array>& answers, const Array& actual,
   for (int64_t i = 0; i < expected.size(); ++i) {
     const double error = ErrorAt(answers, actual, i);
     if (error == 0) continue;
-    if (IsFloat(actual.type()) && std::isfinite(error) &&
-        error <= tolerance * (std::abs(expected.Real(i)) + scale)) {
+    const double allowed =
+        IsFloat(actual.type())
+            ? tolerance * (std::abs(expected.Real(i)) + scale)
+            : 0;
+    if (std::isfinite(error) &&
+        (error <= allowed ||
+         (error <= allowed + excused.widest && excused.elements-- > 0))) {
       continue;
     }
     ++wrong;
@@ -209,11 +253,18 @@ absl::Status Check(Evaluate evaluate, const std::vector<Stage>& stages,
     for (size_t i = 0; i < values.size(); ++i) answers[i].push_back(values[i]);
     return absl::OkStatus();
   };
+  // Near-ties that go both ways and are then summed with mixed signs can leave
+  // the range of the two runs in which all go one way, by about its width.
+  const bool mixes = SumsRoundedValues(stages);
   const auto compare = [&] {
     for (size_t i = 0; i < names.size(); ++i) {
+      // Wider integers may be positions, where near is no better than far.
+      const DType type = actual[i].type();
+      const bool is_amount =
+          IsFloat(type) || (IsInteger(type) && ByteSize(type) <= 2);
       const absl::Status status =
-          Compare(answers[i], actual[i],
-                  std::max(tolerance, Tolerance(actual[i].type())));
+          Compare(answers[i], actual[i], std::max(tolerance, Tolerance(type)),
+                  mixes && is_amount ? SpreadOf(answers[i]) : Spread{});
       if (status.ok()) continue;
       return absl::DataLossError(
           absl::StrCat("`", names[i], "`: ", status.message()));

@@ -27,7 +27,9 @@ absl::Status CompareArrays(const Array& expected, const Array& actual);
 // passes on their errors. Two things are allowed beyond CompareArrays: a result
 // has the tolerance of the narrowest floating-point type that is computed, and
 // a decision on a computed value (an arg-reduction, a comparison, rounding to
-// an integer) may go either way at a near-tie.
+// an integer) may go either way at a near-tie. Where rounded values are summed
+// again, a result may also stray in as many elements, and by as much, as such
+// ties are seen to move it.
 absl::Status CheckFunction(const Function& function,
                            const std::vector<Array>& inputs,
                            const std::vector<Array>& actual,

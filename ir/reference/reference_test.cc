@@ -251,6 +251,38 @@ TEST(Compare, AllowsNearTiesOnlyInComputedValues) {
   EXPECT_FALSE(accepts("x", 2));
 }
 
+TEST(Compare, AllowsTiesThatGoBothWaysIntoASum) {
+  const Expr i = Axis("i", 2);
+  const Expr k = Axis("k", 2);
+  const Tensor x = {"x", kF32, {Index(2)}};
+  const Stage rounded = {.results = {"rounded"},
+                         .axes = {i},
+                         .values = {Apply(Op::kRound, {x.At({i}) * 0.5})}};
+  // The sum of the two, and their difference, which no one-way run moves.
+  const Expr term = rounded.result().At({k});
+  const Stage sums = {.kind = StageKind::kReduce,
+                      .results = {"sums"},
+                      .axes = {i},
+                      .domain = {{k, Index(2)}},
+                      .values = {Select(Lt(i + k, 2), term, -term)},
+                      .combiner = Combiner::Of(Op::kAdd, kF32)};
+  const Function function = {.name = "f",
+                             .sizes = {},
+                             .inputs = {{"x", x}},
+                             .outputs = {{"sums", sums.result()}},
+                             .updates = {},
+                             .nodes = {{rounded}, {sums}}};
+  const auto accepts = [&](double input, double difference) {
+    return CheckFunction(function, {Vector(kF32, {input, input})},
+                         {Vector(kF32, {input > 1 ? 2.0 : 1.0, difference})})
+        .ok();
+  };
+  EXPECT_TRUE(accepts(1, 1));
+  EXPECT_FALSE(accepts(1, 3));
+  EXPECT_TRUE(accepts(2, 0));
+  EXPECT_FALSE(accepts(2, 1));
+}
+
 TEST(RandomInputs, KeepIndicesInRange) {
   const Expr i = Axis("i", 200);
   const Tensor ids = {"ids", kI32, {Index(200)}};
