@@ -1,6 +1,7 @@
 #include "ir/lower/gpu_code.h"
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "ir/schedule/marks.h"
@@ -14,7 +15,7 @@ namespace {
 constexpr int64_t kMostGrowth = 4;
 
 bool IsThreadFold(const Level& level) {
-  return level.domain && IsThread(level.kind);
+  return level.domain && IsThread(level.kind) && level.limit() > 1;
 }
 
 }  // namespace
@@ -34,7 +35,9 @@ Stmt CombineMarks(const Nest& nest, std::vector<Access> accumulators,
     }
   }
   std::vector<Stmt> marks;
-  for (const Level& level : std::span(nest.path).subspan(nest.own)) {
+  // Innermost first, since that is where the lanes of a warp usually are.
+  for (const Level& level :
+       std::views::reverse(std::span(nest.path).subspan(nest.own))) {
     if (!IsThreadFold(level)) continue;
     marks.push_back(Evaluate(
         Call(std::string(kCombineMark), DType::kBool, 1, operands,

@@ -123,7 +123,7 @@ absl::Status ReadCopy(const StepCall& call, DType type) {
     copy.axes.push_back(Var(absl::StrCat("i", i), source.shape[i]));
   }
   copy.values = {Cast(type, source.At(copy.axes))};
-  reader.Map([&](Expr root) {
+  const auto redirect = [&](Expr root) {
     return Rewrite(root, [&](Expr e) {
       // Narrowing the copy and widening it again changes nothing.
       if (e.Is(Op::kCast) && e.type() == type && e.arg(0).Is(Op::kCast) &&
@@ -134,7 +134,13 @@ absl::Status ReadCopy(const StepCall& call, DType type) {
       if (!e.Is(Op::kRead) || e.name() != source.name) return e;
       return Cast(e.type(), Read(copy.name(), type, e.args()));
     });
-  });
+  };
+  // An epilogue runs after the reduction's loops, where the copy may be placed.
+  if (std::ranges::count(reader.stage.reads(), source.name, &Expr::name) > 0) {
+    reader.stage = reader.stage.Map(redirect);
+  } else {
+    reader.Map(redirect);
+  }
   call.Insert(std::move(copy), reader);
   return absl::OkStatus();
 }

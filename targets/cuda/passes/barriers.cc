@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
-#include <vector>
+#include <utility>
 
 #include "targets/cuda/instructions.h"
 #include "targets/cuda/passes/accesses.h"
@@ -47,28 +47,27 @@ class Inserter {
 
   // `pending` holds what has been done since the last barrier.
   Stmt Insert(const Stmt& stmt, Effects& pending) {
-    switch (stmt->kind) {
-      case StmtKind::kBlock:
-      case StmtKind::kAllocate:
-        return MapBody(stmt, [&](const Stmt& s) { return Insert(s, pending); });
-      case StmtKind::kFor:
-        return IsThread(stmt->loop) ? InsertAtPiece(stmt->body[0], pending)
-                                    : InsertInLoop(stmt, pending);
-      default:
-        return InsertInBranches(stmt, pending);
+    if (stmt->kind == StmtKind::kFor && IsThread(stmt->loop)) {
+      return InsertAtPiece(stmt->body[0], pending);
     }
+    // GuardPieces leaves no loads in conditions and extents out here.
+    if (stmt->kind == StmtKind::kFor || stmt->kind == StmtKind::kIf) {
+      return InsertAround(stmt, pending);
+    }
+    const Stmt barrier = stmt->kind == StmtKind::kLet
+                             ? Before(EffectsOf(Evaluate(stmt->value)), pending)
+                             : Block({});
+    return Block({barrier, MapBody(stmt, [&](const Stmt& inner) {
+                    return Insert(inner, pending);
+                  })});
   }
 
  private:
-  void AddReads(const std::vector<Expr>& loads, Effects& effects) const {
-    for (Expr load : loads) {
-      if (!private_.contains(load.name())) effects.reads.insert(load.name());
-    }
-  }
-
   Effects EffectsOf(const Stmt& stmt) const {
     Effects effects;
-    AddReads(Collect(stmt, Op::kLoad), effects);
+    for (Expr load : Collect(stmt, Op::kLoad)) {
+      if (!private_.contains(load.name())) effects.reads.insert(load.name());
+    }
     Visit(stmt, [&](const StmtNode& node) {
       if (node.kind == StmtKind::kStore &&
           !private_.contains(node.access.buffer)) {
@@ -117,44 +116,43 @@ class Inserter {
     return Block({Before(effects, pending), piece});
   }
 
-  // A kIf or a kLet.
-  Stmt InsertInBranches(const Stmt& stmt, Effects& pending) {
-    Effects own;
-    AddReads(Collect(Evaluate(stmt->value), Op::kLoad), own);
-    const Stmt barrier = Before(own, pending);
-    const Effects before = std::exchange(pending, {});
-    return Block({barrier, MapBody(stmt, [&](const Stmt& branch) {
-                    Effects after = before;
-                    Stmt result = Insert(branch, after);
-                    pending.Add(after);
-                    return result;
-                  })});
+  // A turn follows the code before the loop, or another turn.
+  Stmt InsertInTurns(const Stmt& loop, Effects& pending) {
+    for (;;) {
+      Effects after = pending;
+      Stmt result =
+          MapBody(loop, [&](const Stmt& s) { return Insert(s, after); });
+      const size_t count = pending.reads.size() + pending.writes.size();
+      pending.Add(after);
+      if (pending.reads.size() + pending.writes.size() == count) return result;
+    }
   }
 
-  static bool HasBarrier(const Stmt& stmt) {
-    return Any(stmt, [](const StmtNode& node) {
-      return node.kind == StmtKind::kBarrier;
+  Stmt InsertInBranches(const Stmt& branch, Effects& pending) {
+    const Effects before = std::exchange(pending, {});
+    return MapBody(branch, [&](const Stmt& side) {
+      Effects after = before;
+      Stmt result = Insert(side, after);
+      pending.Add(after);
+      return result;
     });
   }
 
-  // A turn follows the code before the loop, or another turn.
-  Stmt InsertInLoop(const Stmt& loop, Effects& pending) {
-    const auto settle = [&](Effects& effects) {
-      for (;;) {
-        Effects after = effects;
-        Stmt result =
-            MapBody(loop, [&](const Stmt& s) { return Insert(s, after); });
-        const size_t count = effects.reads.size() + effects.writes.size();
-        effects.Add(after);
-        if (effects.reads.size() + effects.writes.size() == count)
-          return result;
-      }
+  // If a loop or a branch needs no barrier for its own sake, one before it
+  // serves every turn, and whatever follows whichever way it goes.
+  Stmt InsertAround(const Stmt& stmt, Effects& pending) {
+    const auto inside = [&](Effects& effects) {
+      return stmt->kind == StmtKind::kFor ? InsertInTurns(stmt, effects)
+                                          : InsertInBranches(stmt, effects);
     };
     Effects alone;
-    const Stmt unordered = settle(alone);
-    if (HasBarrier(unordered)) return settle(pending);
-    // Turns need no barrier between them, so one before them all is enough.
-    const Stmt barrier = Before(EffectsOf(loop), pending);
+    const Stmt unordered = inside(alone);
+    if (Any(unordered, [](const StmtNode& node) {
+          return node.kind == StmtKind::kBarrier;
+        })) {
+      return inside(pending);
+    }
+    const Stmt barrier = Before(EffectsOf(stmt), pending);
     pending.Add(alone);
     return Block({barrier, unordered});
   }

@@ -54,6 +54,8 @@ class Binder {
       const Expr index = grid_.threads[axis];
       const Expr extent = Index(Bound(stmt->value));
       const Stmt body = If(Lt(stmt->var, stmt->value), inner(stmt->body[0]));
+      // Addresses lack such a variable, so its thread could not be told apart.
+      if (extent == Index(1)) return Replace(body, stmt->var, Index(0));
       return For(index, extent, stmt->loop, Replace(body, stmt->var, index));
     }
     return MapBody(stmt, inner);

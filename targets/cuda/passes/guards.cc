@@ -52,6 +52,8 @@ class Guarder {
       return Piece(If(Condition(*once, std::move(conditions)), stmt));
     }
     switch (stmt->kind) {
+      case StmtKind::kBlock:
+        return GuardRuns(stmt->body, conditions);
       case StmtKind::kFor:
         return GuardLoop(*stmt, std::move(conditions));
       case StmtKind::kIf:
@@ -148,6 +150,21 @@ class Guarder {
       if (once[axis]) conditions.push_back(Eq(grid_.threads[axis], 0));
     }
     return Conjunction(conditions);
+  }
+
+  // Makes one piece of neighbouring statements where it can.
+  Stmt GuardRuns(const std::vector<Stmt>& statements,
+                 const std::vector<Expr>& conditions) {
+    std::vector<Stmt> result;
+    for (auto first = statements.begin(); first != statements.end();) {
+      auto end = std::find_if(first, statements.end(), [](const Stmt& s) {
+        return Any(s, NeedsOtherThreads);
+      });
+      if (first == end || !DoneOnceAlong(Block({first, end}))) end = first + 1;
+      result.push_back(Guard(Block({first, end}), conditions));
+      first = end;
+    }
+    return Block(std::move(result));
   }
 
   Stmt GuardLoop(const StmtNode& loop, std::vector<Expr> conditions) {

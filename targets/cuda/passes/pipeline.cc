@@ -46,6 +46,12 @@ Names WrittenBy(const Stmt& stmt) {
 // The load whose lanes `value` consists of, masked-off ones being zero.
 Expr CopiedLoad(Expr value) {
   if (value.Is(Op::kLoad)) return value;
+  // Lowering chooses between halves in f32.
+  if (value.Is(Op::kCast) && value.arg(0).Is(Op::kSelect)) {
+    const std::vector<Expr>& choice = value.arg(0).args();
+    value = Select(choice[0], Cast(value.type(), choice[1]),
+                   Cast(value.type(), choice[2]));
+  }
   if (!value.Is(Op::kSelect) || !value.arg(1).Is(Op::kLoad) ||
       value.arg(2) != Broadcast(Constant(value.type(), 0), value.lanes())) {
     return {};

@@ -1,52 +1,191 @@
 #include "targets/cuda/rules/rules.h"
 
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <set>
 #include <string>
+#include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "ir/schedule/apply.h"
+#include "absl/strings/str_join.h"
+#include "ir/index.h"
+#include "targets/common/rules/cluster.h"
+#include "targets/common/rules/inlining.h"
+#include "targets/common/rules/structure.h"
+#include "targets/common/rules/writer.h"
+#include "targets/cuda/lower.h"
+#include "targets/cuda/rules/cost.h"
+#include "targets/cuda/rules/launches.h"
+#include "targets/cuda/rules/matrix_form.h"
 
 namespace kiln::cuda {
 namespace {
 
-// Gives each point of `loops` a thread.
-void Spread(const std::vector<std::string>& loops, Schedule& steps) {
-  if (loops.empty()) return;
-  const auto fresh = [&](const char* role) {
-    return absl::StrCat(role, steps.size());
-  };
-  std::string all = loops[0];
-  for (size_t i = 1; i < loops.size(); ++i) {
-    steps.push_back({{fresh("all")}, "fuse", {all, loops[i]}});
-    all = steps.back().results[0];
+constexpr double kShortestChunk = 128;
+// How many ways of grouping stages with one sink are followed up.
+constexpr size_t kMostGroupings = 4;
+// Past this many sets of stages left to do, only the largest launch is.
+constexpr size_t kMostStates = 96;
+// Schedules held in reserve for those that lowering refuses.
+constexpr int kSpares = 3;
+
+// Divides each long reduction with too few results to fill the machine into
+// `parts`, whose sums a second stage adds in a fixed order.
+void DivideReductions(ScheduleWriter& writer, const Machine& machine,
+                      int64_t parts) {
+  const StageGraph graph = StageGraph::Of(writer.plan());
+  for (int i = 0; i < graph.size(); ++i) {
+    const Structure& stage = graph.stages[i];
+    if (stage.kind != StageKind::kReduce || stage.axes == stage.size() ||
+        graph.keeps_its_loops[i]) {
+      continue;
+    }
+    const std::span extents(stage.extents);
+    const auto longest = std::ranges::max_element(extents.subspan(stage.axes));
+    const int64_t chunk =
+        RoundUp(CeilDiv(*longest, parts), *longest > 256 ? 32 : 1);
+    const int64_t enough = int64_t{machine.processors} *
+                           (MatrixForm::Of(stage) ? 128 * 128 : 1024);
+    if (chunk < *longest &&
+        Volume(extents.first(stage.axes)) * parts <= enough &&
+        static_cast<double>(Volume(extents.subspan(stage.axes)) / *longest *
+                            chunk) >= kShortestChunk) {
+      writer.Add("rfactor",
+                 {writer.LoopsOf(stage.name)[longest - extents.begin()], chunk},
+                 {writer.Fresh("partial")});
+    }
   }
-  const std::string block = fresh("block");
-  const std::string thread = fresh("thread");
-  steps.push_back({{block, thread}, "split", {all, 256}});
-  steps.push_back({{}, "bind", {block, "block.x"}});
-  steps.push_back({{}, "bind", {thread, "thread.x"}});
+}
+
+// Finds the cheapest sequences of launches for the stages of one plan.
+class Search {
+ public:
+  Search(ScheduleWriter start, const Machine& machine, size_t count)
+      : start_(std::move(start)),
+        graph_(StageGraph::Of(start_.plan())),
+        machine_(machine),
+        count_(count) {}
+
+  std::vector<Candidate> Best() {
+    std::vector<Candidate> candidates;
+    for (const Sequence& sequence : Finish(std::vector(graph_.size(), true))) {
+      candidates.push_back(Write(sequence));
+    }
+    return candidates;
+  }
+
+  Candidate Unfused() const {
+    Sequence sequence;
+    for (int i = graph_.size(); i-- > 0;) {
+      sequence.launches.push_back(PlainLaunch(graph_, i, machine_));
+      sequence.cycles += sequence.launches.back().cycles;
+    }
+    return Write(sequence);
+  }
+
+ private:
+  struct Sequence {
+    std::vector<LaunchOption> launches;  // the last to run comes first
+    double cycles = 0;
+  };
+
+  Candidate Write(const Sequence& sequence) const {
+    ScheduleWriter writer = start_;
+    for (const LaunchOption& launch : sequence.launches) launch.write(writer);
+    return {writer.schedule(), sequence.cycles};
+  }
+
+  // The cheapest few options of each of the largest few groupings, and of the
+  // sink alone.
+  std::vector<LaunchOption> Shortlist(std::vector<LaunchOption> options) const {
+    std::map<std::vector<int>, std::vector<LaunchOption>> by_stages;
+    for (LaunchOption& option : options) {
+      std::vector<LaunchOption>& alike = by_stages[option.stages];
+      if (alike.size() < count_) alike.push_back(std::move(option));
+    }
+    std::vector<std::vector<LaunchOption>> groupings;
+    for (auto& [stages, alike] : by_stages)
+      groupings.push_back(std::move(alike));
+    std::ranges::stable_sort(
+        groupings, std::greater<>(),
+        [](const auto& alike) { return alike[0].stages.size(); });
+    const bool hurried = done_.size() > kMostStates;
+    std::vector<LaunchOption> kept;
+    for (size_t i = 0; i < groupings.size(); ++i) {
+      if (i + 1 == groupings.size() || i + 1 < (hurried ? 2 : kMostGroupings)) {
+        std::ranges::move(groupings[i], std::back_inserter(kept));
+      }
+    }
+    return kept;
+  }
+
+  const std::vector<Sequence>& Finish(const std::vector<bool>& open) {
+    if (const auto it = done_.find(open); it != done_.end()) return it->second;
+    int sink = graph_.size() - 1;
+    while (sink >= 0 && !open[sink]) --sink;
+    if (sink < 0) return done_[open] = {Sequence()};
+    std::vector<Sequence> sequences;
+    for (const LaunchOption& option : Shortlist(
+             LaunchOptions(start_.plan(), graph_, open, sink, machine_))) {
+      std::vector<bool> rest = open;
+      for (const int stage : option.stages) rest[stage] = false;
+      for (Sequence sequence : Finish(rest)) {
+        sequence.launches.insert(sequence.launches.begin(), option);
+        sequence.cycles += option.cycles;
+        sequences.push_back(std::move(sequence));
+      }
+    }
+    std::ranges::stable_sort(sequences, {}, &Sequence::cycles);
+    if (sequences.size() > count_) sequences.resize(count_);
+    return done_[open] = std::move(sequences);
+  }
+
+  const ScheduleWriter start_;
+  const StageGraph graph_;
+  const Machine& machine_;
+  const size_t count_;
+  std::map<std::vector<bool>, std::vector<Sequence>> done_;
+};
+
+std::string TextOf(const Schedule& schedule) {
+  return absl::StrJoin(schedule, "\n", [](std::string* out, const Step& step) {
+    *out += ToString(step);
+  });
 }
 
 }  // namespace
 
-std::vector<Candidate> Candidates(const Task& task, const Machine& /*machine*/,
-                                  int /*count*/) {
-  Schedule steps;
-  const Plan plan = MakePlan(task, {}, /*gpu=*/true).value();
-  for (const PlannedStage& planned : plan.stages) {
-    const Stage& stage = planned.stage;
-    const bool has_line =
-        stage.kind == StageKind::kScan || stage.kind == StageKind::kSort;
-    std::vector<std::string> loops;
-    for (int i = 0; i < std::ssize(stage.axes); ++i) {
-      if (!has_line || i != stage.along) loops.push_back(planned.loops[i].name);
-    }
-    if (has_line) {
-      steps.push_back({{}, "reorder", {loops.begin(), loops.end()}});
-      steps.back().operands.emplace_back(planned.loops[stage.along].name);
-    }
-    Spread(loops, steps);
+std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
+                                  int count) {
+  std::vector<Candidate> proposed;
+  Candidate unfused;
+  std::set<std::string> seen;
+  for (const int64_t parts : {1, 4, 16, 128, 512}) {
+    ScheduleWriter writer(task, /*gpu=*/true);
+    InlineCheapMaps(writer);
+    if (parts > 1) DivideReductions(writer, machine, parts);
+    InlineIntoEpilogues(writer, kImpossible);
+    if (!seen.insert(TextOf(writer.schedule())).second) continue;
+    Search search(std::move(writer), machine, count + kSpares);
+    std::ranges::move(search.Best(), std::back_inserter(proposed));
+    if (parts == 1) unfused = search.Unfused();
   }
-  return {{steps}};
+  std::ranges::stable_sort(proposed, {}, &Candidate::cost);
+
+  // Footprints are estimates, so only lowering knows whether a block fits.
+  std::vector<Candidate> candidates;
+  seen = {TextOf(unfused.schedule)};
+  for (Candidate& candidate : proposed) {
+    if (std::ssize(candidates) == count || candidate.cost >= unfused.cost)
+      break;
+    if (seen.insert(TextOf(candidate.schedule)).second &&
+        LowerToLaunches(task, candidate.schedule, machine).ok()) {
+      candidates.push_back(std::move(candidate));
+    }
+  }
+  if (count > 1 && std::ssize(candidates) == count) candidates.pop_back();
+  if (std::ssize(candidates) < count) candidates.push_back(std::move(unfused));
+  return candidates;
 }
 
 }  // namespace kiln::cuda

@@ -1,0 +1,147 @@
+#include "targets/cuda/rules/operands.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "ir/evaluator/instruction.h"
+#include "ir/index.h"
+#include "ir/visit.h"
+#include "targets/common/rules/footprint.h"
+#include "targets/cuda/rules/spread.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr int64_t kSectorBytes = 32;
+constexpr double kCopySlots = 4;
+
+// The dimension of `stream` that the inner loop would like to be contiguous.
+std::optional<int> WantedLast(const Structure& stage, const MatrixForm& product,
+                              const Stream& stream, bool matrix) {
+  const int column = product.columns.back();
+  int var = product.depth;
+  if (matrix) {
+    // ldmatrix can transpose halves.
+    const int line = stream.Uses(column) ? column : product.rows.back();
+    if (stream.bytes() == 2 && stream.strides[line] == 1 &&
+        stage.extents[line] % 8 == 0 && product.taps.empty()) {
+      return std::nullopt;
+    }
+  } else if (stream.constant && stream.Uses(column)) {
+    var = column;
+  } else {
+    return std::nullopt;
+  }
+  const auto index = std::ranges::find_if(
+      stream.indices, [&](Expr i) { return Uses(i, stage.vars[var]); });
+  if (stream.strides[var] == 1 || index == stream.indices.end()) {
+    return std::nullopt;
+  }
+  return index - stream.indices.begin();
+}
+
+OperandSlice SliceOf(const Site& site, const Stream& stream,
+                     const Footprint& footprint, std::optional<int> last) {
+  OperandSlice slice{stream.tensor.name};
+  for (const Reach& reach : footprint) {
+    slice.order.push_back(static_cast<int>(slice.lengths.size()));
+    slice.lengths.push_back(reach.length());
+  }
+  if (last) {
+    std::rotate(slice.order.begin() + *last, slice.order.begin() + *last + 1,
+                slice.order.end());
+    slice.is_packed = stream.constant;
+  }
+  double slots = kCopySlots + 2 * kPassSlots;
+  for (const Structure* map : site.staged) {
+    if (map->name != slice.tensor) continue;
+    slice.is_staged = true;
+    slots += map->result_ops;
+  }
+  int64_t run = 1;
+  if (!footprint.empty()) {
+    const int inner = slice.is_packed ? slice.order.back()
+                                      : static_cast<int>(footprint.size()) - 1;
+    const Expr row = stream.tensor.shape[inner];
+    run = slice.lengths[inner];
+    slice.vector = last && !slice.is_packed ? 1 : kVectorBytes / stream.bytes();
+    while (slice.vector > 1 &&
+           (run % slice.vector != 0 || Mod(row, slice.vector) != Index(0) ||
+            !footprint[inner].AlignedTo(slice.vector))) {
+      slice.vector /= 2;
+    }
+    if (run == Bound(row)) run = kSectorBytes;
+  }
+  const int64_t count = Volume(slice.lengths);
+  const int64_t run_bytes = run * stream.bytes();
+  slice.work.slots = slots * static_cast<double>(CeilDiv(
+                                 count, slice.vector * kWarpSize * site.warps));
+  slice.work.traffic = static_cast<double>(count * stream.bytes()) *
+                       static_cast<double>(RoundUp(run_bytes, kSectorBytes)) /
+                       static_cast<double>(run_bytes);
+  // With room for the padding that avoids bank conflicts.
+  slice.work.shared_bytes =
+      count * stream.bytes() * (run_bytes <= kSectorBytes ? 6 : 5) / 4;
+  return slice;
+}
+
+}  // namespace
+
+std::vector<OperandSlice> SlicesOf(const Site& site, const MatrixForm& product,
+                                   const Lengths& tile, bool matrix) {
+  const Structure& stage = site.stage;
+  Footprint moving = WholeFootprint(stage);
+  for (int var = 0; var < stage.size(); ++var) {
+    if (tile[var] < stage.extents[var]) {
+      moving[var] = {var, tile[var], 0, tile[var] - 1};
+    }
+  }
+  std::vector<OperandSlice> slices;
+  for (const Stream* stream : product.operands) {
+    const Tensor& tensor = stream->tensor;
+    if (site.on_chip.contains(tensor.name) ||
+        std::ranges::count(slices, tensor.name, &OperandSlice::tensor) > 0) {
+      continue;
+    }
+    Footprint footprint = FootprintOf(stage, *stream, moving);
+    for (const Stream* other : product.operands) {
+      if (other->tensor.name != tensor.name) continue;
+      footprint =
+          Union(footprint, FootprintOf(stage, *other, moving), tensor.shape);
+    }
+    slices.push_back(SliceOf(site, *stream, footprint,
+                             WantedLast(stage, product, *stream, matrix)));
+  }
+  return slices;
+}
+
+void WriteSlice(ScheduleWriter& writer, const OperandSlice& slice,
+                const std::string& reader, const std::string& loop, int warps) {
+  const bool permutes = !std::ranges::is_sorted(slice.order);
+  const auto in_order = [&](const std::string& stage) {
+    const Loops loops = writer.LoopsOf(stage);
+    Loops ordered;
+    for (const int dimension : slice.order) ordered.push_back(loops[dimension]);
+    return ordered;
+  };
+  const auto lay_out = [&](const std::string& stage) {
+    std::vector<Operand> operands = {stage};
+    for (const std::string& name : in_order(stage)) operands.emplace_back(name);
+    writer.Add("layout", std::move(operands));
+  };
+  const auto copy = [&](const std::string& tensor, const std::string& stem) {
+    std::string name = writer.Fresh(stem);
+    writer.Add("cache", {reader, tensor}, {name});
+    return name;
+  };
+  std::string stage = slice.tensor;
+  if (slice.is_packed) lay_out(stage = copy(stage, "packed"));
+  if (!slice.is_staged) stage = copy(stage, "slice");
+  writer.Add("compute_at", {stage, loop});
+  writer.Add("store_in", {stage, "shared"});
+  if (permutes) lay_out(stage);
+  SpreadLoops(writer, slice.is_packed ? in_order(stage) : writer.LoopsOf(stage),
+              Volume(slice.lengths), warps, slice.vector);
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,311 @@
+#include "targets/cuda/rules/spread.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string>
+#include <utility>
+
+#include "ir/evaluator/instruction.h"
+#include "ir/index.h"
+#include "targets/common/rules/footprint.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr int64_t kMostUnrolled = 16;
+constexpr int64_t kMostUnrolledReads = 48;
+// Loads that a thread has under way at once, in a long loop.
+constexpr int64_t kInFlight = 4;
+constexpr double kTurnSlots = 4;
+constexpr double kShuffleSlots = 30;
+
+// Some variables, fused and then dealt to vectors, lanes and warps.
+struct Deal {
+  std::vector<int> vars = {};
+  int64_t count = 1;
+  int64_t vector = 1;
+  int64_t lanes = 1;
+  int64_t warps = 1;
+
+  int64_t turns() const { return CeilDiv(count, vector * lanes * warps); }
+};
+
+struct DealtLoops {
+  std::string turn;
+  std::string warp;
+  std::string lane;
+  std::string vector;
+};
+
+DealtLoops Divide(ScheduleWriter& writer, const Loops& loops,
+                  const Deal& deal) {
+  DealtLoops parts;
+  Loops own;
+  for (const int var : deal.vars) own.push_back(loops[var]);
+  parts.turn = writer.Fuse(own);
+  int64_t count = deal.count;
+  for (const auto& [part, factor] : {std::pair(&parts.vector, deal.vector),
+                                     std::pair(&parts.lane, deal.lanes),
+                                     std::pair(&parts.warp, deal.warps)}) {
+    if (factor == 1 || parts.turn.empty()) continue;
+    auto [outer, inner] = writer.Split(parts.turn, count, factor);
+    parts.turn = std::move(outer);
+    *part = std::move(inner);
+    count = CeilDiv(count, factor);
+  }
+  return parts;
+}
+
+void BindThreads(ScheduleWriter& writer, const DealtLoops& loops) {
+  writer.Add("bind", {loops.warp, "thread.y"});
+  writer.Add("bind", {loops.lane, "thread.x"});
+  writer.Add("vectorize", {loops.vector});
+}
+
+// How a tile's points go to threads. `rows` and `columns` divide the results.
+struct Layout {
+  Deal rows;
+  Deal columns;
+  Deal fold;
+  std::vector<int> serial = {};  // variables whose turns are ordered
+  bool unrolls = true;
+};
+
+void WriteLayout(ScheduleWriter& writer, const Loops& loops,
+                 const Layout& layout, bool turns_are_blocks) {
+  Loops order;
+  for (const auto* vars : {&layout.rows.vars, &layout.columns.vars,
+                           &layout.fold.vars, &layout.serial}) {
+    for (const int var : *vars) order.push_back(loops[var]);
+  }
+  writer.Reorder(order);
+  const DealtLoops rows = Divide(writer, loops, layout.rows);
+  const DealtLoops columns = Divide(writer, loops, layout.columns);
+  const DealtLoops fold = Divide(writer, loops, layout.fold);
+  const int64_t folds = layout.fold.turns();
+  const ScheduleWriter::Parts steps =
+      writer.Split(fold.turn, folds, folds > kMostUnrolled ? kInFlight : folds);
+
+  order = {turns_are_blocks ? columns.turn : "",
+           rows.warp,
+           columns.warp,
+           columns.lane,
+           rows.turn,
+           turns_are_blocks ? "" : columns.turn,
+           fold.warp,
+           fold.lane,
+           steps.outer,
+           steps.inner};
+  for (const int var : layout.serial) order.push_back(loops[var]);
+  order.insert(order.end(), {fold.vector, columns.vector});
+  writer.Reorder(order);
+  for (const DealtLoops& dealt : {rows, columns, fold}) {
+    BindThreads(writer, dealt);
+  }
+  writer.Add("unroll", {steps.inner});
+  if (turns_are_blocks) {
+    writer.Add("bind", {columns.turn, "block.x"});
+  } else if (layout.unrolls) {
+    writer.Add("unroll", {rows.turn});
+    writer.Add("unroll", {columns.turn});
+  }
+}
+
+class Spreader {
+ public:
+  explicit Spreader(const Site& site) : site_(site), stage_(site.stage) {
+    for (int var = 0; var < stage_.size(); ++var) {
+      if (var == stage_.ordered) {
+        serial_.push_back(var);
+      } else if (var < stage_.axes) {
+        axes_.push_back(var);
+      } else if (stage_.kind == StageKind::kReduce) {
+        domain_.push_back(var);
+      }
+    }
+  }
+
+  // The last of the deal's variables that moves, or -1.
+  int Innermost(const Deal& deal) const {
+    const auto moving =
+        std::ranges::find_if(deal.vars.rbegin(), deal.vars.rend(),
+                             [&](int var) { return site_.lengths[var] > 1; });
+    return moving == deal.vars.rend() ? -1 : *moving;
+  }
+
+  Deal DealOf(std::vector<int> vars, int64_t lanes, int64_t warps,
+              bool vectors) const {
+    Deal deal{std::move(vars), 1, 1, lanes, warps};
+    for (const int var : deal.vars) deal.count *= site_.lengths[var];
+    if (!vectors || !serial_.empty()) return deal;
+    deal.vector = site_.vector;
+    // A vector that ran on into the next row would be gathered lane by lane.
+    const int inner = Innermost(deal);
+    const bool dense =
+        std::ranges::all_of(stage_.reads, [&](const Stream& read) {
+          return read.strides == stage_.stores[0].strides;
+        });
+    const int64_t row = dense || inner < 0 ? deal.count : site_.lengths[inner];
+    while (deal.vector > 1 && (row % deal.vector != 0 ||
+                               2 * deal.count <= deal.vector * lanes * warps)) {
+      deal.vector /= 2;
+    }
+    return deal;
+  }
+
+  Layout ByResults() const {
+    return {{},
+            DealOf(axes_, kWarpSize, site_.warps, true),
+            DealOf(domain_, 1, 1, false),
+            serial_};
+  }
+
+  std::vector<Layout> Layouts() const {
+    std::vector<Layout> layouts;
+    const int warps = site_.warps;
+    if (axes_.size() > 1 && site_.lengths[axes_.back()] >= kWarpSize) {
+      layouts.push_back(
+          {DealOf({axes_.begin(), axes_.end() - 1}, 1, warps, false),
+           DealOf({axes_.back()}, kWarpSize, 1, true),
+           DealOf(domain_, 1, 1, false), serial_});
+      // With a row for each warp this is never worse, and is what a reduction
+      // along the rows does.
+      if (domain_.empty() && layouts[0].rows.count % warps == 0 &&
+          layouts[0].rows.count <= 4 * warps) {
+        return layouts;
+      }
+    }
+    layouts.push_back(ByResults());
+    if (domain_.empty()) return layouts;
+    layouts.push_back({DealOf(axes_, 1, warps, false),
+                       {},
+                       DealOf(domain_, kWarpSize, 1, true)});
+    layouts.push_back({DealOf(axes_, 1, 1, false),
+                       {},
+                       DealOf(domain_, kWarpSize, warps, true)});
+    layouts.push_back({{},
+                       DealOf(axes_, kWarpSize, 1, true),
+                       DealOf(domain_, 1, warps, false)});
+    return layouts;
+  }
+
+  // For a block that covers `tile`, each thread computing `turns` vectors.
+  Work WorkOf(const Layout& layout, int64_t turns, const Lengths& tile) const {
+    const Deal& across = layout.fold.lanes > 1 ? layout.fold : layout.columns;
+    const int lane = Innermost(across);
+    const auto folds = static_cast<double>(layout.fold.turns());
+    double slots =
+        stage_.result_ops * static_cast<double>(layout.columns.vector) +
+        folds * (stage_.fold_ops * static_cast<double>(across.vector) + 1) +
+        kTurnSlots;
+    double latency = kSharedLatency;
+    Work work;
+    for (const auto* streams : {&stage_.reads, &stage_.stores}) {
+      for (const Stream& stream : *streams) {
+        slots += (stream.in_fold ? folds : 1) *
+                 AccessSlots(stream, lane, across.vector);
+        if (site_.on_chip.contains(stream.tensor.name)) continue;
+        work.traffic += BytesTouched(stage_, stream, tile);
+        if (streams == &stage_.reads) latency = kGlobalLatency;
+      }
+    }
+    auto repeats = static_cast<double>(turns);
+    for (const int var : layout.serial) {
+      repeats *= static_cast<double>(site_.lengths[var]);
+    }
+    work.waits = latency * std::ceil(repeats * folds / kInFlight);
+    for (const int64_t threads : {layout.fold.lanes, layout.fold.warps}) {
+      if (threads == 1) continue;
+      slots += kShuffleSlots * stage_.totals *
+               static_cast<double>(layout.columns.vector);
+      work.waits += 5 * kSharedLatency * repeats;
+    }
+    work.slots = slots * repeats;
+    work.registers = 2 * across.vector * std::max(stage_.totals, 1);
+    return work;
+  }
+
+  Mapping MappingOf(Layout layout) const {
+    const int64_t turns = layout.rows.turns() * layout.columns.turns();
+    layout.unrolls = serial_.empty() &&
+                     turns * layout.fold.turns() <= kMostUnrolled &&
+                     turns * layout.fold.turns() * std::ssize(stage_.reads) <=
+                         kMostUnrolledReads;
+    return {WorkOf(layout, turns, site_.lengths),
+            [layout](ScheduleWriter& writer, const Loops& loops) {
+              WriteLayout(writer, loops, layout, /*turns_are_blocks=*/false);
+            }};
+  }
+
+ private:
+  const Site& site_;
+  const Structure& stage_;
+  std::vector<int> axes_;
+  std::vector<int> domain_;
+  std::vector<int> serial_;
+};
+
+// Updates that go to different slices get threads, and the rest keep their
+// order.
+Layout UpdateLayout(const Site& site, const Stage& scatter) {
+  Layout layout;
+  layout.columns = {{}, 1, 1, kWarpSize, site.warps};
+  for (int var = site.stage.axes; var < site.stage.size(); ++var) {
+    if (std::ranges::count(scatter.positions, site.stage.vars[var]) == 0) {
+      layout.serial.push_back(var);
+    } else {
+      layout.columns.vars.push_back(var);
+      layout.columns.count *= site.lengths[var];
+    }
+  }
+  return layout;
+}
+
+}  // namespace
+
+std::vector<Mapping> SpreadMappings(const Site& site) {
+  const Spreader spreader(site);
+  std::vector<Mapping> mappings;
+  for (Layout& layout : spreader.Layouts()) {
+    mappings.push_back(spreader.MappingOf(std::move(layout)));
+  }
+  return mappings;
+}
+
+int64_t GridBlocks(const Site& site) {
+  return Spreader(site).ByResults().columns.turns();
+}
+
+Mapping GridMapping(const Site& site) {
+  const Spreader spreader(site);
+  const Layout layout = spreader.ByResults();
+  Lengths tile = site.lengths;
+  int64_t room = layout.columns.vector * kWarpSize * site.warps;
+  for (int var = site.stage.axes; var-- > 0;) {
+    if (var == site.stage.ordered) continue;
+    tile[var] = std::min(tile[var], room);
+    room = CeilDiv(room, tile[var]);
+  }
+  return {spreader.WorkOf(layout, 1, tile),
+          [layout, site](ScheduleWriter& writer, const Loops& loops) {
+            WriteLayout(writer, loops, layout, /*turns_are_blocks=*/true);
+            if (site.stage.kind != StageKind::kScatter) return;
+            const Stage& scatter =
+                writer.plan().Producer(site.stage.name)->stage;
+            WriteLayout(writer, loops, UpdateLayout(site, scatter),
+                        /*turns_are_blocks=*/true);
+          }};
+}
+
+void SpreadLoops(ScheduleWriter& writer, const Loops& loops, int64_t count,
+                 int warps, int64_t vector) {
+  Layout layout;
+  layout.columns = {std::vector<int>(loops.size()), count, vector, kWarpSize,
+                    warps};
+  std::iota(layout.columns.vars.begin(), layout.columns.vars.end(), 0);
+  layout.unrolls = layout.columns.turns() <= kMostUnrolled;
+  WriteLayout(writer, loops, layout, /*turns_are_blocks=*/false);
+}
+
+}  // namespace kiln::cuda
