@@ -31,18 +31,6 @@ bool BindsIndex(const StmtNode& s) {
          (s.kind == StmtKind::kLet && s.var.Is(Op::kVar));
 }
 
-// Threads that took different branches would miss each other at a barrier.
-bool Cooperates(const Stmt& stmt) {
-  bool found = false;
-  Visit(stmt, [&](const StmtNode& s) {
-    found |=
-        s.kind == StmtKind::kEvaluate ||
-        (s.kind == StmtKind::kFor && IsThread(s.loop)) ||
-        (s.kind == StmtKind::kAllocate && s.buffer.memory == Memory::kShared);
-  });
-  return found;
-}
-
 Stmt Replace(const Stmt& stmt, const Substitution& substitution) {
   return MapExprs(stmt, [&](Expr e) { return Substitute(e, substitution); });
 }
@@ -239,10 +227,6 @@ Stmt Branch(Expr var, Expr limit, const Stmt& stmt) {
   }
   const Steady steady = Solve(var, FactFinder(var).Find(stmt));
   if (steady.known.empty()) return Separate(stmt);
-  if (Cooperates(stmt)) {
-    return Separate(
-        MapBody(stmt, [&](const Stmt& s) { return Branch(var, limit, s); }));
-  }
   Expr holds = steady.also;
   if (var) holds = And(holds, Le(steady.first, var));
   const bool only_the_end = holds == Bool(true) && steady.end;
@@ -302,8 +286,7 @@ Stmt Separate(const Stmt& stmt) {
   const StmtNode& s = *stmt;
   if (!BindsIndex(s)) return MapBody(stmt, Separate);
   if (s.kind == StmtKind::kFor && s.loop == LoopKind::kSerial &&
-      !s.value.node().reads_memory && IsOnePiece(s.body[0]) &&
-      !Cooperates(stmt)) {
+      !s.value.node().reads_memory && IsOnePiece(s.body[0])) {
     return Peel(stmt);
   }
   const Expr limit = s.kind == StmtKind::kFor ? s.value : s.var.arg(0);
@@ -311,7 +294,7 @@ Stmt Separate(const Stmt& stmt) {
 }
 
 Stmt CopyTiles(const Stmt& stmt) {
-  if (IsRegisterTile(*stmt) && !IsDivisible(stmt) && !Cooperates(stmt)) {
+  if (IsRegisterTile(*stmt) && !IsDivisible(stmt)) {
     return CopyForEachHeight(stmt);
   }
   return MapBody(stmt, CopyTiles);

@@ -9,6 +9,7 @@
 #include "ir/lower/build_loops.h"
 #include "ir/lower/constants.h"
 #include "ir/lower/edges.h"
+#include "ir/lower/gpu_edges.h"
 #include "ir/lower/in_place.h"
 #include "ir/lower/retry.h"
 #include "ir/lower/stage_code.h"
@@ -106,7 +107,7 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
       facts.own_lengths[name] = buffer.elements;
     }
   }
-  body = SeparateEdges(body);
+  body = options.gpu ? KeepVectorsWhole(body) : SeparateEdges(body);
   // Before vectorizing, since a constant turn can make an address affine.
   body = Unroll(body);
   body = Vectorize(body, facts);
