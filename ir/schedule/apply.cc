@@ -221,7 +221,8 @@ absl::StatusOr<Plan> MakePlan(const Task& task, const Schedule& schedule,
   Plan plan = StartPlan(task, gpu);
   for (const Step& step : schedule) ABSL_RETURN_IF_ERROR(ApplyStep(plan, step));
   InlineUnscheduled(plan);
-  for (const PlannedStage& stage : plan.stages) {
+  for (PlannedStage& stage : plan.stages) {
+InheritTile(plan, stage);
     ABSL_RETURN_IF_ERROR(CheckLoopOrder(plan, stage));
   }
   return plan;

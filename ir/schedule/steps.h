@@ -82,6 +82,9 @@ absl::Status ComputeWithStep(const StepCall& call);
 absl::Status LayoutStep(const StepCall& call);
 absl::Status StoreInStep(const StepCall& call);
 absl::Status PrefetchStep(const StepCall& call);
+// Gives a reduction that is computed at a small vectorized tile of its reader,
+// and whose own loops no step has changed, that tile for its accumulators.
+void InheritTile(const Plan& plan, PlannedStage& stage);
 
 }  // namespace kiln
 
