@@ -7,8 +7,11 @@
 //
 // `#has` and `#lacks` look at that task's steps and loops.
 
+#include <array>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,6 +26,7 @@
 #include "generator/schedules/parse_step.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "targets/cpu/jit.h"
 #include "testdata/cases/cases.h"
 
 namespace kiln {
@@ -31,8 +35,11 @@ namespace {
 Target TestedTarget() { return *Target::Parse("x86-64-v3"); }
 
 absl::StatusOr<Schedule> StepsOf(const Case& c, const Task& task) {
-  if (c.Lines("step").empty()) return TestedTarget().Candidates(task, 1).front().schedule;
-  ABSL_ASSIGN_OR_RETURN(Lexer lexer, Lexer::Create("steps", absl::StrJoin(c.Lines("step"), "\n"), Lexer::Names::kDotted));
+  if (c.Lines("step").empty())
+    return TestedTarget().Candidates(task, 1).front().schedule;
+  ABSL_ASSIGN_OR_RETURN(
+      Lexer lexer, Lexer::Create("steps", absl::StrJoin(c.Lines("step"), "\n"),
+                                 Lexer::Names::kDotted));
   ABSL_ASSIGN_OR_RETURN(Schedule steps, ParseSteps(lexer));
   return WithPositionalNames(task, std::move(steps));
 }
@@ -53,29 +60,39 @@ TEST_P(Steps, DoWhatTheCaseSays) {
   ASSERT_TRUE(steps.ok()) << steps.status();
   const auto kernel = TestedTarget().Lower(task, *steps);
   for (const std::string& reason : c.Lines("refused")) {
-    EXPECT_THAT(kernel.status().message(), testing::ContainsRegex("^steps:[0-9]+:1: error: `"));
+    EXPECT_THAT(kernel.status().message(),
+                testing::ContainsRegex("^steps:[0-9]+:1: error: `"));
     EXPECT_THAT(kernel.status().message(), testing::HasSubstr(reason));
     return;
   }
   ASSERT_TRUE(kernel.ok()) << kernel.status();
   std::string text;
   for (const Step& step : *steps) absl::StrAppend(&text, ToString(step), "\n");
-  EXPECT_EQ(c.CheckText(WithAliases(task, text + ToString(*kernel))), absl::OkStatus());
+  EXPECT_EQ(c.CheckText(WithAliases(task, text + ToString(*kernel))),
+            absl::OkStatus());
 
   for (const bool evaluate : {true, false}) {
     if (!c.Lines("large").empty()) break;
-    const auto run = [&](const Function& function, const std::vector<Array>& inputs,
-                         const Substitution& sizes) -> absl::StatusOr<std::vector<Array>> {
+    const auto run =
+        [&](const Function& function, const std::vector<Array>& inputs,
+            const Substitution& sizes) -> absl::StatusOr<std::vector<Array>> {
       // A function of one task takes the same arguments as that task.
-      ABSL_ASSIGN_OR_RETURN(Program program, c.Lines("step").empty() ? Compile(function, TestedTarget()) : CompileTask(task, *steps, TestedTarget()));
-      ABSL_ASSIGN_OR_RETURN(const Executable executable, Executable::Load(function, std::move(program), TestedTarget(), {.evaluate = evaluate}));
+      ABSL_ASSIGN_OR_RETURN(Program program,
+                            c.Lines("step").empty()
+                                ? Compile(function, TestedTarget())
+                                : CompileTask(task, *steps, TestedTarget()));
+      ABSL_ASSIGN_OR_RETURN(
+          const Executable executable,
+          Executable::Load(function, std::move(program), TestedTarget(),
+                           {.evaluate = evaluate}));
       return executable.Run(inputs, sizes, {.threads = 2});
     };
     EXPECT_EQ(c.CheckValues(run), absl::OkStatus());
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Steps, testing::ValuesIn(ReadCases({"steps"})), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Steps, testing::ValuesIn(ReadCases({"steps"})),
+                         testing::PrintToStringParamName());
 
 TEST(Winograd, SpoilsNoMoreOutputsThanADirectConvolution) {
   const Case c = {"", R"(
@@ -85,26 +102,40 @@ func f(x: f32[1, 32, 12, 12], w: f32[32, 32, 3, 3]) -> (y) { y = conv(x, w, pads
   const Function function = c.Read()->front();
   const auto executable = Executable::Compile(function, TestedTarget());
   ASSERT_TRUE(executable.ok()) << executable.status();
-  ASSERT_THAT(ToString(executable->program().kernels.front()), testing::HasSubstr("products"));
-  for (const double odd : {std::numeric_limits<double>::quiet_NaN(), std::numeric_limits<double>::infinity()}) {
+  ASSERT_THAT(ToString(executable->program().kernels.front()),
+              testing::HasSubstr("products"));
+  for (const double odd : {std::numeric_limits<double>::quiet_NaN(),
+                           std::numeric_limits<double>::infinity()}) {
     const std::vector<Array> inputs = c.Inputs(function);
     inputs[0].SetReal(5 * 12 + 6, odd);
     const Array y = executable->Run(inputs)->front();
     int spoilt = 0;
-    for (int64_t i = 0; i < y.size(); ++i) spoilt += std::isfinite(y.Real(i)) ? 0 : 1;
+    for (int64_t i = 0; i < y.size(); ++i)
+      spoilt += std::isfinite(y.Real(i)) ? 0 : 1;
     EXPECT_EQ(spoilt, 32 * 3 * 3);
   }
 }
 
 TEST(Offsets, ReachPastTwoToThe31) {
-  const Case c = {"", "func f(x: u8[46341, 46341]) -> (y) { y = reduce_max(x[46339:], axis = 1) }"};
-  const auto executable = Executable::Compile(c.Read()->front());
-  ASSERT_TRUE(executable.ok()) << executable.status();
-  const Array x(DType::kU8, {46341, 46341});
-  x.SetInteger(x.size() - 1, 7);
-  const Array y = executable->Run({x})->front();
-  EXPECT_EQ(y.Integer(0), 0);
-  EXPECT_EQ(y.Integer(1), 7);
+  const Case c = {"",
+                  "func f(x: u8[46341, 46341]) -> (y) { y = "
+                  "reduce_max(x[46339:], axis = 1) }"};
+  const auto object =
+      ObjectOf(*Compile(c.Read()->front(), Target::Host()), Target::Host(), {});
+  const auto loaded = cpu::LoadedObject::Load(*object);
+  ASSERT_TRUE(loaded.ok()) << loaded.status();
+  // Only the pages that are touched take any memory.
+  constexpr size_t kElements = size_t{46341} * 46341;
+  const std::unique_ptr<uint8_t, decltype(&std::free)> x(
+      static_cast<uint8_t*>(std::calloc(kElements, 1)), std::free);
+  x.get()[kElements - 1] = 7;
+  std::array<uint8_t, 2> y = {1, 1};
+  const std::array<void*, 2> buffers = {x.get(), y.data()};
+  std::vector<char> workspace(1 << 20);
+  EXPECT_EQ(loaded->Find(kEntrySymbol)
+                .value()(buffers.data(), workspace.data(), nullptr),
+            0);
+  EXPECT_THAT(y, testing::ElementsAre(0, 7));
 }
 
 }  // namespace

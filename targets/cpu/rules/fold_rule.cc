@@ -214,10 +214,10 @@ class FoldRule {
                     double n) const {
     const double ops = ops_each * m * n;
     const double moves = loads.For(m, n);
-    // A tile that only just covers the latency stalls at every hiccup.
+    // A tile needs enough sums under way to cover the latency.
     // A short one overlaps with the next.
     const double latency =
-        machine_.fma_latency * (s_.totals > 1 ? 1.5 : 1.15) * Isolation();
+        machine_.fma_latency * (s_.totals > 1 ? 1.5 : 1.01) * Isolation();
     return std::max({ops / machine_.fma_per_cycle,
                      moves / machine_.loads_per_cycle,
                      s_.is_dot ? 1 : latency}) +
@@ -403,9 +403,9 @@ class FoldRule {
       from_l2 += again * MissRate(between, machine_.l1_bytes);
       from_l3 += again * MissRate(between, machine_.l2_bytes);
     }
-    const double arithmetic = choice.cycles *
-                              Real(region[FoldOrder(s_, choice.vector).front()]) /
-                              Real(lengths_[FoldOrder(s_, choice.vector).front()]);
+    const double arithmetic =
+        choice.cycles * Real(region[FoldOrder(s_, choice.vector).front()]) /
+        Real(lengths_[FoldOrder(s_, choice.vector).front()]);
     return from_l2 * kCyclesPerL2Byte + from_l3 * kCyclesPerL3Byte +
            std::max(from_l2 / kSteadyL2BytesPerCycle - arithmetic, 0.0);
   }

@@ -19,7 +19,8 @@ bool Continues(const LoopRequest& request, int axis) {
   const Structure& s = request.stage;
   const auto continues = [&](const Stream& stream) {
     return !stream.guarded && stream.strides[axis] != kUneven &&
-(!stream.local || stream.strides[axis - 1] <= kLongestDenseRow / stream.bytes()) &&
+           (!stream.local ||
+            stream.strides[axis - 1] <= kLongestDenseRow / stream.bytes()) &&
            stream.strides[axis - 1] == stream.strides[axis] * s.extents[axis];
   };
   return s.vars[axis].arg(0).AsInt() &&
@@ -86,10 +87,11 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
   const int64_t whole =
       std::max<int64_t>(static_cast<int64_t>(length + 0.5), 1);
   // A partial vector moves in pieces.
+  const auto moved = static_cast<double>(s.reads.size() + s.stores.size());
   const double partial =
       std::max(std::popcount(static_cast<uint64_t>(whole % lanes)) - 1, 0);
   choice.cycles = lines * (static_cast<double>(CeilDiv(whole, lanes)) * each +
-                           partial * (loads + stores) / 2 +
+                           partial * std::min(loads + stores, moved) / 2 +
                            (v < 0 ? 0 : kLoopCycles / choice.height));
 }
 
@@ -121,12 +123,14 @@ std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
            std::ranges::none_of(s.stores, transposes))) {
         continue;
       }
-      choices.push_back(
-          {.vector = v,
-           .lanes = native,
-           .rows = {u},
-           .height = static_cast<int>(std::min<int64_t>(
-               request.length(u), s.result_ops >= kLongChain ? 4 : 8))});
+      const int64_t height = std::min<int64_t>(
+          request.length(u), s.result_ops >= kLongChain ? 4 : 8);
+      for (int lanes = native; lanes >= std::min(native, 8); lanes /= 2) {
+        choices.push_back({.vector = v,
+                           .lanes = lanes,
+                           .rows = {u},
+                           .height = static_cast<int>(height)});
+      }
     }
   }
   for (LoopChoice& choice : choices) Estimate(request, choice);

@@ -22,6 +22,7 @@ constexpr double kCyclesPerL3Byte = 1.0 / 40;
 constexpr double kCyclesPerMemoryByte = 1.0 / 7;
 // A task cannot count on more of the last cache, which a model's others share.
 constexpr int64_t kL3Bytes = 12 << 20;
+constexpr int64_t kL3BytesPerCore = 2 << 20;
 
 double Real(int64_t n) { return static_cast<double>(n); }
 
@@ -103,8 +104,12 @@ Footprint Tiling::SteadyTile(const Member& member) const {
 Tiler::Tiler(const StageGraph& graph, const Machine& machine)
     : graph_(graph), machine_(machine) {
   for (const Structure& stage : graph.stages) {
-    for (const Stream& read : stage.reads) {
-      if (read.constant) constants_.insert(read.tensor.name);
+    for (const auto* streams : {&stage.reads, &stage.stores}) {
+      for (const Stream& stream : *streams) {
+        const bool fresh = streams_.emplace(stream.tensor.name, &stream).second;
+        if (fresh && (stream.constant || !stream.local))
+          outside_bytes_ += Real(stream.tensor.MaxBytes());
+      }
     }
   }
 }
@@ -122,6 +127,36 @@ const std::vector<LoopChoice>& Tiler::Choices(int stage, const Footprint& tile,
   return choices;
 }
 
+// What it costs, for each byte, to bring part of a tensor into cache.
+double Tiler::FetchCycles(const Cluster& cluster,
+                          const Cluster::Shared& shared) const {
+  const auto& [tensor, footprint] = shared;
+  const Stream& stream = *streams_.at(tensor.name);
+  // The task's own results were just made, though perhaps on another core.
+  double cycles = kCyclesPerL2Byte;
+  if (stream.local && !stream.constant) {
+    cycles += kCyclesPerL3Byte *
+              (1 + MissRate(Real(tensor.MaxBytes()), machine_.l2_bytes));
+  } else {
+    cycles += kCyclesPerL3Byte * MissRate(outside_bytes_, machine_.l2_bytes) +
+              kCyclesPerMemoryByte * MissRate(outside_bytes_, kL3Bytes);
+  }
+  // A line is fetched before it is written, and written back after.
+  if (std::ranges::any_of(cluster.members, [&](const Member& m) {
+        return graph_.stages[m.stage].name == tensor.name;
+      })) {
+    cycles *= 2;
+  }
+  // Short runs waste part of a line and give the prefetchers no time.
+  double run = ByteSize(tensor.type);
+  for (size_t d = footprint.size(); d-- > 0 && !stream.constant;) {
+    run *= Real(footprint[d].length());
+    if (footprint[d].length() < Bound(tensor.shape[d]))
+      return cycles * (1 + 192 / run);
+  }
+  return cycles;
+}
+
 // For one tile: fetching what outlives it, and passing its own buffers through
 // whichever cache holds them.
 double Tiler::MemoryCycles(const Tiling& tiling) const {
@@ -137,50 +172,30 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
     }
   }
   double touched = own;
-  double everything = 0;
   for (const auto& [tensor, footprint] : std::views::values(cluster.shared)) {
     touched += Elements(footprint) * ByteSize(tensor.type);
-    everything += Real(tensor.MaxBytes());
   }
   int innermost = tiling.sliding;
   for (int a = 0; a < std::ssize(cluster.counts) && tiling.sliding < 0; ++a) {
     if (cluster.counts[a] > 1) innermost = a;
   }
-  const double l1_misses = MissRate(touched, machine_.l1_bytes);
-  const double l2_misses = MissRate(touched, machine_.l2_bytes);
-  const double from_afar =
-      kCyclesPerL2Byte +
-      kCyclesPerL3Byte * MissRate(everything, machine_.l2_bytes) +
-      kCyclesPerMemoryByte * MissRate(everything, kL3Bytes);
-  const double from_last_tile =
-      kCyclesPerL2Byte * l1_misses + kCyclesPerL3Byte * l2_misses;
+  const double from_this_tile =
+      kCyclesPerL2Byte * MissRate(touched, machine_.l1_bytes) +
+      kCyclesPerL3Byte * (MissRate(touched, machine_.l2_bytes) +
+                          MissRate(touched, kL3BytesPerCore));
 
-  double cycles = 2 * own * from_last_tile;
-  for (const auto& [tensor, footprint] : std::views::values(cluster.shared)) {
-    const double bytes = Elements(footprint) * ByteSize(tensor.type);
-    // Short runs waste part of a line and give the prefetchers no time.
-    double run = ByteSize(tensor.type);
-    for (size_t d = footprint.size(); d-- > 0;) {
-      run *= Real(footprint[d].length());
-      if (footprint[d].length() < Bound(tensor.shape[d])) break;
-    }
-    const bool packed = constants_.contains(tensor.name);
-    // A line is fetched before it is written, and written back after.
-    const double trips =
-        std::ranges::any_of(cluster.members,
-                            [&](const Member& m) {
-                              return graph_.stages[m.stage].name == tensor.name;
-                            })
-            ? 2
-            : 1;
-    const double fetch =
-        from_afar * trips * (packed || run >= bytes ? 1 : 1 + 192 / run);
+  double cycles = 2 * own * from_this_tile;
+  for (const Cluster::Shared& shared : std::views::values(cluster.shared)) {
+    const double bytes =
+        Elements(shared.footprint) * ByteSize(shared.tensor.type);
+    const double fetch = FetchCycles(cluster, shared);
     // Packed weights are prefetched, behind the arithmetic.
-    const double again = from_last_tile * (packed ? 0.3 : 1);
+    const bool packed = streams_.at(shared.tensor.name)->constant;
+    const double again = from_this_tile * (packed ? 0.3 : 1);
     if (cluster.members.size() > 1 && !packed) cycles += bytes * again;
     const bool moves =
         innermost < 0 || std::ranges::any_of(
-                             footprint,
+                             shared.footprint,
                              [&](const Reach& reach) {
                                return reach.source == innermost ||
                                       reach.source == Reach::kWanders;

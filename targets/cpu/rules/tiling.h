@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -50,12 +49,15 @@ class Tiler {
   Tiling Evaluate(const std::vector<bool>& open, int sink,
                   const std::vector<int64_t>& sizes, Appetite appetite);
   void Estimate(Tiling& tiling);
+  double FetchCycles(const Cluster& cluster,
+                     const Cluster::Shared& shared) const;
   double MemoryCycles(const Tiling& tiling) const;
   double Alone(int stage);
 
   const StageGraph& graph_;
   const Machine& machine_;
-  std::set<std::string> constants_;
+  std::map<std::string, const Stream*> streams_;  // one for each tensor
+  double outside_bytes_ = 0;  // of the task's inputs, weights and outputs
   std::map<std::vector<int64_t>, std::vector<LoopChoice>> choices_;
   std::map<int, std::vector<Tiling>> alone_;
 };

@@ -122,8 +122,8 @@ class LoopWriter {
       if (unrolls && turns[var] <= 16 && body * turns[var] <= kMostUnrolled) {
         body *= turns[var];
         if (turns[var] > 1) unrolled_.push_back(loops_[var]);
-      } else if (std::exchange(unrolls, false) && body < 24) {
-        const int64_t factor = turns[var] % 4 == 0 ? 4 : 2;
+      } else if (std::exchange(unrolls, false) && body <= 32) {
+        const int64_t factor = turns[var] % 4 == 0 && body < 24 ? 4 : 2;
         auto [outer, inner] = writer_.Split(loops_[var], turns[var], factor);
         loops_[var] = std::move(outer);
         unrolled_.push_back(inner);
