@@ -82,6 +82,8 @@ Step RandomStep(const Plan& plan, Dice& dice, const std::string& name,
          {{}, "inline", {stage.name()}},
          {{name}, "cache", {stage.name(), tensor}},
          {{name}, "rfactor", {loop, factor}},
+         {{name}, "online", {stage.name(), factor}},
+         {{name}, "widen", {stage.name(), tensor}},
          {{name, name + "a", name + "b", name + "c", name + "d"},
           "winograd",
           {stage.name(), dice.Of<int64_t>({2, 4})}}});
@@ -172,11 +174,15 @@ void CheckSeed(Case spec, uint64_t seed) {
           RandomSchedule(*task, dice), RandomSchedule(*task, dice)}) {
       // Machine code takes longer to make, and the evaluator sees more.
       const bool evaluate = dice.Below(4) > 0;
-      std::string text = absl::StrCat("seed ", seed, sizes, " on ", target.name(), evaluate ? ", evaluated\n" : "\n", CanonicalText(*task));
-      for (const Step& step : schedule) absl::StrAppend(&text, ToString(step), "\n");
+      std::string text =
+          absl::StrCat("seed ", seed, sizes, " on ", target.name(),
+                       evaluate ? ", evaluated\n" : "\n", CanonicalText(*task));
+      for (const Step& step : schedule)
+        absl::StrAppend(&text, ToString(step), "\n");
       // A crash then leaves the case behind it.
       if (std::getenv("KILN_SEEDS") != nullptr) std::cerr << text;
-      const absl::Status status = Check(*task, schedule, target, evaluate, dice);
+      const absl::Status status =
+          Check(*task, schedule, target, evaluate, dice);
       ASSERT_TRUE(status.ok()) << status << "\n" << text;
     }
   }

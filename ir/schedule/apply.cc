@@ -32,6 +32,7 @@ constexpr Action kActions[] = {
     {"rfactor", 1, "ln", RfactorStep, "partial = rfactor(loop, chunk)"},
     {"winograd", 5, "sn", WinogradStep,
      "padded, tiles, filters, products, squares = winograd(stage, size)"},
+    {"online", 1, "sn", OnlineStep, "peaks = online(stage, chunk)"},
     {"split", 2, "ln", SplitStep, "outer, inner = split(loop, factor)"},
     {"fuse", 1, "ll", FuseStep, "both = fuse(outer, inner)"},
     {"reorder", 0, "l*", ReorderStep, "reorder(loop, ...)"},
@@ -132,20 +133,19 @@ absl::Status CheckForm(const StepCall& call, const Action& action) {
   return absl::OkStatus();
 }
 
-PlannedStage& Claim(Plan& plan, const PlannedStage* stage) {
-  PlannedStage& claimed = plan.stages[stage - plan.stages.data()];
+}  // namespace
+
+PlannedStage& StepCall::Claim(const std::string& stage) const {
+  PlannedStage& claimed =
+      plan.stages[plan.Producer(stage) - plan.stages.data()];
   claimed.scheduled = true;
   return claimed;
 }
 
-}  // namespace
-
-PlannedStage& StepCall::StageAt(size_t i) const {
-  return Claim(plan, plan.Producer(Word(i)));
-}
+PlannedStage& StepCall::StageAt(size_t i) const { return Claim(Word(i)); }
 
 LoopHandle StepCall::LoopAt(size_t i) const {
-  PlannedStage& stage = Claim(plan, plan.Owner(Word(i)));
+  PlannedStage& stage = Claim(plan.Owner(Word(i))->name());
   return {&stage, stage.PositionOf(Word(i))};
 }
 
@@ -181,7 +181,7 @@ absl::Status StepCall::RequirePlainLoops(const PlannedStage& stage) const {
                   stage.name(), "`");
   }
   for (int i = 0; i < std::ssize(stage.order); ++i) {
-    ABSL_RETURN_IF_ERROR(RequireFree({&Claim(plan, &stage), i}));
+    ABSL_RETURN_IF_ERROR(RequireFree({&Claim(stage.name()), i}));
   }
   return absl::OkStatus();
 }
@@ -222,7 +222,7 @@ absl::StatusOr<Plan> MakePlan(const Task& task, const Schedule& schedule,
   for (const Step& step : schedule) ABSL_RETURN_IF_ERROR(ApplyStep(plan, step));
   InlineUnscheduled(plan);
   for (PlannedStage& stage : plan.stages) {
-InheritTile(plan, stage);
+    InheritTile(plan, stage);
     ABSL_RETURN_IF_ERROR(CheckLoopOrder(plan, stage));
   }
   return plan;

@@ -218,18 +218,12 @@ absl::Status WidenStep(const StepCall& call) {
   return ReadCopy(call, DType::kF32);
 }
 
-absl::Status RfactorStep(const StepCall& call) {
-  const LoopHandle handle = call.LoopAt(0);
-  PlannedStage& planned = *handle.stage;
+void Chunk(const StepCall& call, const std::string& stage, size_t axis,
+           int64_t length, const std::string& name) {
+  PlannedStage& planned = call.Claim(stage);
   Stage& total = planned.stage;
-  if (total.kind != StageKind::kReduce || !handle.loop().domain) {
-    return call.Refuse("`", call.Word(0), "` is not a reduction loop");
-  }
-  ABSL_RETURN_IF_ERROR(call.RequirePlainLoops(planned));
-
   const size_t rank = total.axes.size();
-  const DomainAxis divided = total.domain[handle.id() - rank];
-  const int64_t length = call.Number(1);
+  const DomainAxis divided = total.domain[axis];
   const Expr chunks = CeilDiv(divided.var.arg(0), length);
   const Expr chunk = Var("i0", chunks);
   const Expr within = Var(divided.var.name(), Min(divided.var.arg(0), length));
@@ -241,7 +235,7 @@ absl::Status RfactorStep(const StepCall& call) {
     renamed.emplace_back(total.axes[i], partial.axes.back());
   }
   partial = partial.Map([&](Expr e) { return Substitute(e, renamed); });
-  DomainAxis& part = partial.domain[handle.id() - rank];
+  DomainAxis& part = partial.domain[axis];
   part = {within, Min(part.extent - chunk * length, within.arg(0))};
 
   const Expr across = Var(divided.var.name(), chunks);
@@ -249,16 +243,26 @@ absl::Status RfactorStep(const StepCall& call) {
   place.insert(place.begin(), across);
   partial.results.clear();
   for (size_t i = 0; i < total.values.size(); ++i) {
-    const std::string& name = call.step.results[0];
     partial.results.push_back(i == 0 ? name : absl::StrCat(name, ".", i));
     total.values[i] = Read(partial.results[i], total.values[i].type(), place);
   }
   total.domain = {{across, chunks}};
-  planned.loops[rank] = handle.loop();
+  planned.loops[rank] = planned.loops[rank + axis];
   planned.loops.erase(planned.loops.begin() + static_cast<int>(rank) + 1,
                       planned.loops.end());
   planned.order.resize(rank + 1);
   call.Insert(std::move(partial), planned);
+}
+
+absl::Status RfactorStep(const StepCall& call) {
+  const LoopHandle handle = call.LoopAt(0);
+  const Stage& stage = handle.stage->stage;
+  if (stage.kind != StageKind::kReduce || !handle.loop().domain) {
+    return call.Refuse("`", call.Word(0), "` is not a reduction loop");
+  }
+  ABSL_RETURN_IF_ERROR(call.RequirePlainLoops(*handle.stage));
+  Chunk(call, stage.name(), handle.id() - stage.axes.size(), call.Number(1),
+        call.step.results[0]);
   return absl::OkStatus();
 }
 

@@ -33,7 +33,8 @@ struct StepCall {
   const std::string& Word(size_t i) const {
     return std::get<std::string>(step.operands[i]);
   }
-  // These two count the stage as scheduled.
+  // These three count the stage as scheduled.
+  PlannedStage& Claim(const std::string& stage) const;
   PlannedStage& StageAt(size_t i) const;
   LoopHandle LoopAt(size_t i) const;
 
@@ -55,6 +56,11 @@ absl::Status CacheStep(const StepCall& call);
 absl::Status WidenStep(const StepCall& call);
 absl::Status RfactorStep(const StepCall& call);
 absl::Status WinogradStep(const StepCall& call);
+absl::Status OnlineStep(const StepCall& call);
+// Has the reduction `stage`, whose loops are plain, combine the results of a
+// new stage `name`, which folds chunks of one axis of its domain.
+void Chunk(const StepCall& call, const std::string& stage, size_t axis,
+           int64_t length, const std::string& name);
 // Inlines the maps that no step names, where that repeats no work.
 void InlineUnscheduled(Plan& plan);
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
@@ -119,6 +120,17 @@ class Composer {
     return {writer.schedule(), cycles * (1 + 0.01 * style.choice)};
   }
 
+  // No schedule of these stages is cheaper than their multiply-adds.
+  double LeastCycles() const {
+    double cycles = 0;
+    for (const Structure& s : graph_.stages) {
+      if (!s.is_contraction || s.is_dot) continue;
+      cycles += Elements(WholeFootprint(s)) * s.widest_bytes /
+                machine_.vector_bytes / machine_.fma_per_cycle;
+    }
+    return cycles;
+  }
+
  private:
   ScheduleWriter start_;
   const Machine& machine_;
@@ -199,7 +211,12 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
   std::deque<Composer> composers = Composers(task, machine);
   Shortlist list(task);
   std::vector<Candidate>& candidates = list.candidates();
-  for (Composer& composer : composers) {
+  for (Composer& composer : std::views::reverse(composers)) {
+    const double least = composer.LeastCycles();
+    if (count == 1 && std::ranges::any_of(candidates, [&](const Candidate& c) {
+          return c.cost < least;
+        }))
+      continue;
     list.Offer(composer.Compose(0, {})) ||
         list.Offer(composer.Compose(0, {.bundles = false})) ||
         list.Offer(composer.Compose(std::nullopt, {}));

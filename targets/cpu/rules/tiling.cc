@@ -18,6 +18,7 @@ using Role = Member::Role;
 constexpr double kParallelCycles = 16000;
 constexpr double kStageCycles = 10;
 constexpr double kCyclesPerL2Byte = 1.0 / 96;
+constexpr double kCyclesPerExposedL2Byte = 1.0 / 48;
 constexpr double kCyclesPerL3Byte = 1.0 / 40;
 constexpr double kCyclesPerMemoryByte = 1.0 / 7;
 // A task cannot count on more of the last cache, which a model's others share.
@@ -57,13 +58,17 @@ bool HasHalo(const Reach& reach) {
   return reach.source >= 0 && reach.length() > reach.step;
 }
 
-// The first axis of the tiled stage along which the rows of some buffer
-// overlap.
+// An axis of the tiled stage along which one tile leaves something for the
+// next: partial sums, or rows of a buffer that they share.
 int SlidingAxis(const StageGraph& graph, const Cluster& cluster) {
   int axis = -1;
   for (const Member& member : cluster.members) {
     const Structure& stage = graph.stages[member.stage];
-    if (member.role == Role::kChunked || stage.ordered >= 0) return -1;
+    if (stage.ordered >= 0) return -1;
+    for (int i = stage.axes; i < stage.size() && member.role == Role::kChunked;
+         ++i) {
+      if (member.tile[i].source >= 0) return member.tile[i].source;
+    }
     for (int i = 0; i + 1 < stage.axes; ++i) {
       const Reach& reach = member.tile[i];
       if (HasHalo(reach) && (axis < 0 || reach.source < axis))
@@ -127,6 +132,13 @@ const std::vector<LoopChoice>& Tiler::Choices(int stage, const Footprint& tile,
   return choices;
 }
 
+// Only a contraction has the arithmetic to hide most of a wait for memory.
+bool Tiler::HidesWaits(const Cluster& cluster) const {
+  return std::ranges::any_of(cluster.members, [&](const Member& m) {
+    return graph_.stages[m.stage].is_contraction;
+  });
+}
+
 // What it costs, for each byte, to bring part of a tensor into cache.
 double Tiler::FetchCycles(const Cluster& cluster,
                           const Cluster::Shared& shared) const {
@@ -147,14 +159,15 @@ double Tiler::FetchCycles(const Cluster& cluster,
       })) {
     cycles *= 2;
   }
-  // Short runs waste part of a line and give the prefetchers no time.
-  double run = ByteSize(tensor.type);
-  for (size_t d = footprint.size(); d-- > 0 && !stream.constant;) {
+  // Several short runs waste parts of lines and give the prefetchers no time.
+  double run = 1;
+  for (size_t d = footprint.size(); d-- > 0;) {
     run *= Real(footprint[d].length());
-    if (footprint[d].length() < Bound(tensor.shape[d]))
-      return cycles * (1 + 192 / run);
+    if (footprint[d].length() < Bound(tensor.shape[d])) break;
   }
-  return cycles;
+  if (stream.constant || run >= Elements(footprint)) return cycles;
+  return cycles * (1 + (HidesWaits(cluster) ? 192 : 2048) /
+                           (run * ByteSize(tensor.type)));
 }
 
 // For one tile: fetching what outlives it, and passing its own buffers through
@@ -162,16 +175,22 @@ double Tiler::FetchCycles(const Cluster& cluster,
 double Tiler::MemoryCycles(const Tiling& tiling) const {
   const Cluster& cluster = tiling.cluster;
   double own = 0;
+  double handed = 0;
+  double touched = 0;
   for (const Member& member : cluster.members) {
     const Structure& stage = graph_.stages[member.stage];
     if (member.role == Role::kJoined) continue;
     const double elements =
         Elements({member.tile.begin(), member.tile.begin() + stage.axes});
     for (const Stream& store : stage.stores) {
-      own += elements * store.bytes() * (member.role == Role::kChunked ? 4 : 1);
+      (member.role == Role::kChunked ? touched : own) +=
+          elements * store.bytes();
+      // Each strip's partial results go out to memory, and are read back.
+      if (member.role == Role::kChunked)
+        handed += 3 * elements * store.bytes() / Real(tiling.strip);
     }
   }
-  double touched = own;
+  touched += own;
   for (const auto& [tensor, footprint] : std::views::values(cluster.shared)) {
     touched += Elements(footprint) * ByteSize(tensor.type);
   }
@@ -179,12 +198,17 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
   for (int a = 0; a < std::ssize(cluster.counts) && tiling.sliding < 0; ++a) {
     if (cluster.counts[a] > 1) innermost = a;
   }
+  // Passes that follow each other closely find part of a tile in L1 even if all
+  // of it does not fit.
   const double from_this_tile =
-      kCyclesPerL2Byte * MissRate(touched, machine_.l1_bytes) +
+      (HidesWaits(cluster)
+           ? kCyclesPerL2Byte * MissRate(touched, machine_.l1_bytes)
+           : kCyclesPerExposedL2Byte *
+                 std::max(1 - 0.75 * Real(machine_.l1_bytes) / touched, 0.0)) +
       kCyclesPerL3Byte * (MissRate(touched, machine_.l2_bytes) +
                           MissRate(touched, kL3BytesPerCore));
 
-  double cycles = 2 * own * from_this_tile;
+  double cycles = 2 * own * from_this_tile + handed * kCyclesPerL3Byte;
   for (const Cluster::Shared& shared : std::views::values(cluster.shared)) {
     const double bytes =
         Elements(shared.footprint) * ByteSize(shared.tensor.type);
@@ -192,7 +216,7 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
     // Packed weights are prefetched, behind the arithmetic.
     const bool packed = streams_.at(shared.tensor.name)->constant;
     const double again = from_this_tile * (packed ? 0.3 : 1);
-    if (cluster.members.size() > 1 && !packed) cycles += bytes * again;
+
     const bool moves =
         innermost < 0 || std::ranges::any_of(
                              shared.footprint,
@@ -200,6 +224,7 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
                                return reach.source == innermost ||
                                       reach.source == Reach::kWanders;
                              });
+    if (cluster.members.size() > 1 && moves && !packed) cycles += bytes * again;
     cycles += bytes *
               (moves ? fetch : again + fetch / Real(cluster.counts[innermost]));
   }

@@ -49,6 +49,7 @@ class Tiler {
   Tiling Evaluate(const std::vector<bool>& open, int sink,
                   const std::vector<int64_t>& sizes, Appetite appetite);
   void Estimate(Tiling& tiling);
+  bool HidesWaits(const Cluster& cluster) const;
   double FetchCycles(const Cluster& cluster,
                      const Cluster::Shared& shared) const;
   double MemoryCycles(const Tiling& tiling) const;

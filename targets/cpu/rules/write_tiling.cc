@@ -83,12 +83,13 @@ class TilingWriter {
         std::find_if(part.tile.begin() + part.stage.axes, part.tile.end(),
                      [](const Reach& r) { return r.source >= 0; });
     const std::string partial = writer_.Fresh("partial");
-    writer_.Add(
-        "rfactor",
-        {writer_.LoopsOf(part.stage.name)[cut - part.tile.begin()], cut->step},
-        {partial});
+    const int64_t strip = cut->source == tiling_.sliding ? tiling_.strip : 1;
+    writer_.Add("rfactor",
+                {writer_.LoopsOf(part.stage.name)[cut - part.tile.begin()],
+                 cut->step * strip},
+                {partial});
     const Reach chunks = {cut->source, 1, 0, 0};
-    *cut = Reach::Whole(cut->step);
+    if (strip == 1) *cut = Reach::Whole(cut->step);
     part.tile.insert(part.tile.begin(), chunks);
     part.stage = StructureOf(partial);
   }
@@ -113,7 +114,16 @@ class TilingWriter {
       part.loops[i] = std::move(within);
     }
     std::string sliding;
-    if (const int axis = tiling_.sliding; axis >= 0) {
+    // The chunks of a reduction are whole strips, whose tiles add to them in
+    // turn.
+    for (int i = part.stage.axes; i < part.stage.size(); ++i) {
+      if (part.tile[i].source < 0) continue;
+      auto [tiles, within] = writer_.Split(part.loops[i], part.stage.extents[i],
+                                           part.tile[i].step);
+      sliding = std::move(tiles);
+      part.loops[i] = std::move(within);
+    }
+    if (const int axis = tiling_.sliding; axis >= 0 && sliding.empty()) {
       auto [strips, within] = writer_.Split(
           outer[axis], tiling_.cluster.counts[axis], tiling_.strip);
       outer[axis] = std::move(strips);
