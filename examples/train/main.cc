@@ -53,8 +53,8 @@ void Check(const kiln::Status& status) {
 }  // namespace
 
 int main() {
-  std::mt19937
-      random;  // NOLINT(bugprone-random-generator-seed)
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are repeatable.
+  std::mt19937 random;
   std::normal_distribution<float> initial(0, 0.2F);
   std::vector<float> weights(kWeights);
   for (float& weight : weights) weight = initial(random);

@@ -73,8 +73,10 @@ absl::StatusOr<Lexer> Lexer::Create(std::string_view path,
   }
   Lexer lexer;
   lexer.path_ = path;
-  lexer.lines_ = absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n');
-  for (std::string& line : lexer.lines_) std::erase(line, '\r');
+  lexer.lines_ = absl::StrSplit(
+      absl::StrReplaceAll(absl::StripPrefix(text, "\xef\xbb\xbf"),
+                          {{"\r\n", "\n"}}),
+      absl::ByAnyChar("\r\n"));
   ABSL_RETURN_IF_ERROR(lexer.Scan(names));
   return lexer;
 }

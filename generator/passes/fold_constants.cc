@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "generator/passes/dead_code.h"
 #include "generator/passes/walk.h"
@@ -59,6 +60,16 @@ Expr NumberIn(const Array& array) {
 
 class Folder {
  public:
+  explicit Folder(Function& function) {
+    for (const Node* node : AllNodes(function.nodes)) {
+      const auto* stage = std::get_if<Stage>(&node->op);
+      if (stage == nullptr) continue;
+      for (Expr read : stage->reads()) {
+        if (IsGather(read)) gathered_.insert(read.name());
+      }
+    }
+  }
+
   absl::Status Fold(std::vector<Node>& nodes) {
     std::vector<Node> folded;
     for (Node& node : nodes) {
@@ -105,7 +116,8 @@ class Folder {
 
   bool ShouldEvaluate(const Stage& stage) const {
     if (stage.kind == StageKind::kMap && stage.values.size() == 1 &&
-        stage.values[0].Is(Op::kConstant)) {
+        stage.values[0].Is(Op::kConstant) &&
+        !gathered_.contains(stage.name())) {
       return false;
     }
     const std::vector<Expr> vars = stage.vars();
@@ -145,6 +157,9 @@ class Folder {
     return absl::OkStatus();
   }
 
+  // Even a table of equal numbers is written out, or else inlining it would
+  // lose the check of its index.
+  absl::flat_hash_set<std::string> gathered_;
   std::map<std::string, Array> constants_;
   absl::flat_hash_map<std::string, Stage> formulas_;
 };
@@ -152,7 +167,7 @@ class Folder {
 }  // namespace
 
 absl::StatusOr<Function> FoldConstants(Function function) {
-  ABSL_RETURN_IF_ERROR(Folder().Fold(function.nodes));
+  ABSL_RETURN_IF_ERROR(Folder(function).Fold(function.nodes));
   return EliminateDeadCode(std::move(function));
 }
 

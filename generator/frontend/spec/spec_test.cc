@@ -74,6 +74,7 @@ TEST(Spec, IgnoresLineEndingsAndBlanks) {
       absl::StrReplaceAll(text, {{"\n", "\r\n\r\n"}, {" ", "\t"}});
   EXPECT_TRUE(Outcome(text).starts_with("func f("));
   EXPECT_EQ(Outcome("\xef\xbb\xbf" + odd), Outcome(text));
+  EXPECT_EQ(Outcome(absl::StrReplaceAll(text, {{"\n", "\r"}})), Outcome(text));
 }
 
 TEST(Spec, BindsWeightsByName) {
