@@ -3,7 +3,7 @@
 load("//rules/private:generator.bzl", "declare_toolchain", "prebuilt_generator")
 
 def kiln_prebuilt_toolchain(name, binary, data):
-    """Called by the BUILD file inside `//tools:archive`.
+    """Called by the BUILD file inside `//rules:archive`.
 
     Args:
       name: The target to give to `register_toolchains`.

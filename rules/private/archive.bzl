@@ -1,6 +1,6 @@
 """Packs the generator with its shared libraries, to run on any x86-64 Linux."""
 
-load("//rules/private:generator.bzl", "GeneratorInfo")
+load(":generator.bzl", "GeneratorInfo")
 
 _PACK = """
 set -euo pipefail
