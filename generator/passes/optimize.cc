@@ -13,6 +13,7 @@
 #include "generator/passes/hoist_factors.h"
 #include "generator/passes/layout.h"
 #include "generator/passes/masks.h"
+#include "generator/passes/reuse_exponentials.h"
 #include "generator/passes/skip_masked.h"
 #include "generator/quantize/quantize.h"
 #include "ir/verify.h"
@@ -51,6 +52,7 @@ absl::StatusOr<Function> Optimize(Function function,
       {"fold-constants", FoldConstants},
       // Before scales, which needs to know that a tensor has one reader.
       {"common-subexpressions", EliminateCommonSubexpressions},
+      {"reuse-exponentials", ReuseExponentials},
       {"masks-to-predicates", MasksToPredicates},
       // A GPU's rules want whole tiles and one operand for each factor.
       {"skip-masked-terms",

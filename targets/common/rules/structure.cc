@@ -29,7 +29,7 @@ double CostOf(Expr e) {
     case Op::kSelect:
       // Guards are peeled away from most of a loop.
       return e.arg(0).node().reads_memory ? 1 : 0;
-case Op::kDiv:
+    case Op::kDiv:
     case Op::kSqrt:
       return 8;
     case Op::kRem:
@@ -81,7 +81,8 @@ Stream StreamOf(const Plan& plan, Expr read, Structure& s) {
                    .indices = read.args(),
                    .strides = {},
                    .constant = IsKnown(plan, read.name()),
-                   .local = plan.Producer(read.name()) != nullptr && !plan.IsOutput(read.name())};
+                   .local = plan.Producer(read.name()) != nullptr &&
+                            !plan.IsOutput(read.name())};
   stream.guarded = !IsInRange(read, stream.tensor.shape);
   const Expr offset = Flatten(read.args(), stream.tensor.shape);
   for (int i = 0; i < s.size(); ++i) {
@@ -225,6 +226,10 @@ Structure Structure::Of(const Plan& plan, const PlannedStage& planned) {
                                           static_cast<double>(copies.size());
   s.result_ops += OperationCount(planned.finish);
   VisitValues(inner, [&](Expr e) {
+    // What is the same along a line, such as a label, fills no lanes.
+    if (s.size() > 1 && e.node().var_filter != 0 && !Uses(e, s.vars.back()) &&
+        !reduces)
+      return;
     const int bytes = IsHalf(e.type()) ? 4 : ByteSize(e.type());
     s.widest_bytes = std::max(s.widest_bytes, bytes);
   });
@@ -234,7 +239,7 @@ Structure Structure::Of(const Plan& plan, const PlannedStage& planned) {
       if (StrideOf(axis.extent, s.vars[i]) == Index(1)) s.diagonal = i;
     }
   }
-s.is_contraction = IsContraction(stage);
+  s.is_contraction = IsContraction(stage);
   s.is_dot = reduces && IsDotProduct(stage);
   return s;
 }

@@ -446,9 +446,12 @@ class FoldRule {
             (n - 1 + 2 * std::bit_width(static_cast<unsigned>(lanes - 1))) *
             (s_.totals > 1 ? 3 : 0.6);
         choice.height = m;
-        choice.cycles = results_ / m *
-                        (turns * StepCycles(OpsPerStep(choice), loads, m, n) +
-                         m * (across + s_.result_ops / 2) + kTileCycles / 2);
+        choice.cycles =
+            results_ / m *
+            (turns * StepCycles(OpsPerStep(choice), loads, m, n) *
+                 (s_.fold_ops >= kLongChain ? 1 + 0.4 / std::min(m * n, 4)
+                                            : 1) +
+             m * (across + s_.result_ops / 2) + kTileCycles / 2);
         choices_.push_back(choice);
       }
     }
