@@ -131,14 +131,27 @@ int Scheduler::FindRule(const Task& task, const Stage& stage,
 
 std::optional<ScheduleSpace> Scheduler::RuleSpace(const Task& task,
                                                   const Target& target) const {
-  std::optional<ScheduleSpace> space;
-  for (const Stage& stage : std::views::reverse(task.stages)) {
-    if (const int rule = FindRule(task, stage, target); rule >= 0) {
-      if (!space) space.emplace();
-      space->AddRule(entries_[rule], task, stage);
+  std::vector<std::pair<const Entry*, const Stage*>> rules;
+  Task others = task;
+  for (size_t i = task.stages.size(); i-- > 0;) {
+    if (const int rule = FindRule(task, task.stages[i], target); rule >= 0) {
+      rules.emplace_back(&entries_[rule], &task.stages[i]);
+      others.stages[i].rule = "none";
     }
   }
-  return space;
+  if (rules.empty()) return std::nullopt;
+  const auto after = [&](Schedule steps) {
+    ScheduleSpace space{std::move(steps), {}};
+    for (const auto& [rule, stage] : rules) space.AddRule(*rule, task, *stage);
+    return space;
+  };
+  // The built-in rules serve the other stages, unless the user's claim them.
+  ScheduleSpace space = after(target.Candidates(others, 1).front().schedule);
+  if (rules.size() < task.stages.size() &&
+      target.Lower(task, space.steps).ok()) {
+    return space;
+  }
+  return after({});
 }
 
 // Notes which rules the task's stages name, and fills in `choice` if it is

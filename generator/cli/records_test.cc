@@ -1,0 +1,261 @@
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "generator/cli/test_fixture.h"
+#include "gtest/gtest.h"
+
+namespace kiln {
+namespace {
+
+constexpr char kScale[] = R"(
+func scale(x: f32[12, 40]) -> (y) {
+  y[i, j] = 2 * x[i, j]
+})";
+
+std::string Tiles(int size) {
+  return absl::StrCat("schedule \".*\" {\n  jo, ji = split(y.j, ", size,
+                      ")\n  vectorize(ji)\n}\n");
+}
+
+auto CountLines(const std::string& text) {
+  return std::ranges::count(text, '\n');
+}
+
+class Records : public KilnTest {
+ protected:
+  Records() { Write("k.kiln", kScale); }
+
+  // Stores a record that tiles k.kiln by `size`, and returns the database.
+  std::string Add(int size, const std::string& flags = "",
+                  const std::string& database = "d.jsonl") const {
+    Write("add.schedule", Tiles(size));
+    Kiln("db add k.kiln --schedules=add.schedule --database=" + database + " " +
+         flags);
+    return Read(database);
+  }
+
+  // Writes a database whose one record claims to have been measured.
+  void WriteMeasured(const std::string& name, int size, const char* machine,
+                     double seconds) const {
+    const std::string fields =
+        absl::StrCat(R"("seconds":)", seconds, R"(,"threads":1,"machine":")",
+                     machine, R"(","steps")");
+    Write(name,
+          absl::StrReplaceAll(Add(size, "", name), {{"\"steps\"", fields}}));
+  }
+
+  std::string ScheduleOf(const std::string& flags) const {
+    return Kiln("show k.kiln --stage=schedule " + flags);
+  }
+};
+
+TEST_F(Records, ARecordBeatsAFixedScheduleWhichBeatsTheDefault) {
+  Add(2);
+  Write("s.schedule", Tiles(5));
+  EXPECT_EQ(Sources("k.kiln --schedules=s.schedule --database=d.jsonl"),
+            "record");
+  EXPECT_TRUE(Has(errors(), "s.schedule:1:1: warning: "));
+  EXPECT_TRUE(Has(errors(), "by the record at d.jsonl:1"));
+  const std::string recorded = Read("out/k.o");
+  EXPECT_EQ(Sources("k.kiln --schedules=s.schedule"), "fixed");
+  const std::string fixed = Read("out/k.o");
+  EXPECT_EQ(Sources("k.kiln"), "default");
+  EXPECT_TRUE(recorded != fixed && recorded != Read("out/k.o"));
+  EXPECT_TRUE(fixed != Read("out/k.o"));
+
+  Write("s.schedule", "pin " + Tiles(5));
+  EXPECT_EQ(Sources("k.kiln --schedules=s.schedule --database=d.jsonl"),
+            "fixed");
+  EXPECT_TRUE(Read("out/k.o") == fixed);
+}
+
+TEST_F(Records, LookupRespectsTheTarget) {
+  Add(16, "--target=x86-64-v4");
+  Add(5, "--target=x86-64-v3");
+  const std::string flags = "--database=d.jsonl --target=";
+  EXPECT_TRUE(Has(ScheduleOf(flags + "x86-64-v3"), "split(y.j, 5)"));
+  EXPECT_TRUE(Has(ScheduleOf(flags + "x86-64-v4+vnni"), "split(y.j, 16)"));
+  EXPECT_TRUE(Has(ScheduleOf(flags + "x86-64-v2"), "# default"));
+  EXPECT_TRUE(Has(ScheduleOf(flags + "aarch64"), "# default"));
+}
+
+TEST_F(Records, KeysAreBlindToNamesAndWeights) {
+  const auto write_weight = [&](const std::string& name, char byte) {
+    const std::string header = absl::StrCat(
+        "{\"", name,
+        R"(":{"dtype":"F32","shape":[40],"data_offsets":[0,160]}})");
+    Write("w.safetensors", static_cast<char>(header.size()) +
+                               std::string(7, '\0') + header +
+                               std::string(159, byte) + '\x3e');
+  };
+  const std::string spec =
+      "const w: f32[40]\n"
+      "func scale(x: f32[12, 40]) -> (y) { y[i, j] = x[i, j] * w[j] }\n";
+  Write("k.kiln", spec);
+  write_weight("w", '\x3f');
+  Add(5, "--weights=w.safetensors");
+  Write("k.kiln",
+        absl::StrReplaceAll(
+            spec,
+            {{"scale", "g"}, {"w", "u"}, {"x", "a"}, {"y", "z"}, {"j", "q"}}));
+  write_weight("u", '\x41');
+  const std::string flags =
+      " k.kiln --weights=w.safetensors --database=d.jsonl";
+  EXPECT_EQ(Sources(flags), "record");
+  EXPECT_TRUE(Has(Kiln("check" + flags), "1 passed"));
+}
+
+TEST_F(Records, DamageIsAnErrorWithFileAndLine) {
+  const std::string line = Add(5);
+  const auto edit = [&](const char* from, const char* to) {
+    return absl::StrReplaceAll(line, {{from, to}});
+  };
+  const std::pair<std::string, const char*> cases[] = {
+      {line.substr(0, line.size() / 2), "not a JSON object"},
+      {std::string(100000, '['), "not a JSON object"},
+      {"<<<<<<< HEAD\n" + line, "merge-conflict marker"},
+      {edit("\"version\":1", "\"version\":2"), "use a newer kiln"},
+      {edit("\"version\":1", "\"version\":\"1\""), "no `version`"},
+      {edit("\"target\"", "\"tar\""), "no string `target`"},
+      {edit("40", "41"), "not the hash of its `task`"},
+      {edit("vectorize(ji)", "vectorize(ji"), "is not a step"},
+      {edit("\"steps\"", "\"seconds\":-1,\"steps\""), "positive `seconds`"},
+  };
+  for (const auto& [damaged, message] : cases) {
+    Write("d.jsonl", line + "\n" + damaged);
+    const std::string error = Refusal("check k.kiln --database=d.jsonl");
+    EXPECT_TRUE(Has(error, "d.jsonl:3: error: "));
+    EXPECT_TRUE(Has(error, message));
+  }
+  const std::string before = Read("d.jsonl");
+  Refusal("db add k.kiln --schedules=add.schedule --database=d.jsonl");
+  EXPECT_EQ(Read("d.jsonl"), before);
+
+  Write("d.jsonl", "\xEF\xBB\xBF" + edit("\n", "\r\n\r\n"));
+  EXPECT_EQ(Sources("k.kiln --database=d.jsonl"), "record");
+}
+
+TEST_F(Records, UselessRecordsAreReportedAndPruned) {
+  Write("d.jsonl", absl::StrReplaceAll(Add(5, "--target=x86-64-v2"),
+                                       {{"vectorize(ji)", "vectorize(jj)"}}));
+  Add(5, "--target=aarch64");
+  const std::string error =
+      Refusal("check k.kiln --database=d.jsonl --target=x86-64-v2");
+  EXPECT_TRUE(Has(error, "d.jsonl:2: error: "));
+  EXPECT_TRUE(Has(error, "`kiln tune`, or remove it with `kiln db prune`"));
+  EXPECT_TRUE(Has(Kiln("db verify d.jsonl"), "2 of 2 records ok"));
+  EXPECT_TRUE(Has(Refusal("db verify k.kiln d.jsonl"), "no longer applies"));
+  EXPECT_TRUE(Has(Kiln("db prune k.kiln d.jsonl"), "removed 1 record\n"));
+
+  Write("k.kiln", absl::StrReplaceAll(kScale, {{"40", "48"}}));
+  EXPECT_EQ(Sources("k.kiln --database=d.jsonl --target=aarch64"), "default");
+  EXPECT_TRUE(Has(errors(), "d.jsonl:1: warning: the record made for scale/y"));
+  Refusal("db prune --database=d.jsonl");
+  Kiln("db prune k.kiln --database=d.jsonl --target=x86-64-v3");
+  EXPECT_EQ(CountLines(Read("d.jsonl")), 1);
+  Kiln("db prune k.kiln --database=d.jsonl");
+  EXPECT_EQ(Read("d.jsonl"), "");
+}
+
+TEST_F(Records, MergingComparesTimesOnlyFromOneMachine) {
+  WriteMeasured("a.jsonl", 2, "alpha", 3);
+  WriteMeasured("b.jsonl", 4, "alpha", 2);
+  WriteMeasured("c.jsonl", 5, "beta", 1);
+  Kiln("db merge --out=abc.jsonl a.jsonl b.jsonl c.jsonl");
+  Kiln("db merge --out=cba.jsonl c.jsonl b.jsonl a.jsonl");
+  EXPECT_EQ(Read("abc.jsonl"), Read("cba.jsonl"));
+  EXPECT_EQ(CountLines(Read("abc.jsonl")), 2);
+  EXPECT_TRUE(Has(Kiln("db list abc.jsonl"), "beta  (not in force)"));
+  EXPECT_TRUE(Has(ScheduleOf("--database=abc.jsonl"), "split(y.j, 4)"));
+  EXPECT_TRUE(Has(ScheduleOf("--database=abc.jsonl --database=a.jsonl"),
+                  "split(y.j, 2)"));
+}
+
+TEST_F(Records, WritersAtOnceAndAFullDiskLoseNothing) {
+  Write("s.schedule", Tiles(4));
+  Shell(R"(for target in x86-64-v2 x86-64-v3 x86-64-v4 aarch64 aarch64+dotprod
+    do "$KILN" db add k.kiln --schedules=s.schedule --database=db/d.jsonl \
+      --target=$target &
+    done; wait)");
+  const std::string before = Read("db/d.jsonl");
+  EXPECT_EQ(CountLines(before), 5);
+
+  Shell(R"(trap '' XFSZ; ulimit -f 1
+    "$KILN" db add k.kiln --schedules=s.schedule --database=db/d.jsonl \
+      --target=x86-64-v4+vnni)",
+        1);
+  EXPECT_TRUE(Has(errors(), "db/d.jsonl: error: cannot write it"));
+  EXPECT_EQ(Read("db/d.jsonl"), before);
+  EXPECT_EQ(Shell("ls -A db"), "d.jsonl\n");
+}
+
+TEST_F(Records, RequireRecordsCoversTheTargetsThatHaveADatabase) {
+  const std::string flags =
+      " k.kiln --require_records --target=x86-64-v2 --target=x86-64-v3";
+  EXPECT_TRUE(Has(Refusal("check" + flags), "no database is for any"));
+  Add(4, "--target=x86-64-v2");
+  EXPECT_EQ(Sources("--database=d.jsonl" + flags), "record default");
+  Write("x86-64-v3.jsonl", "");
+  EXPECT_TRUE(Has(
+      Refusal("check --database=d.jsonl --database=x86-64-v3.jsonl" + flags),
+      "x86-64-v3 has no record for:\n  scale/y\nto tune them: kiln tune k.kiln "
+      "--target=x86-64-v3 --database=x86-64-v3.jsonl"));
+}
+
+TEST_F(Records, TuningCoversEveryTaskThatCompilingSees) {
+  Write("k.kiln", R"(
+extern top(x: f32[16, 16]) -> (y: f32[16, 16]) = "my_top"
+func f(x: f32[16, 16], w: f32[16, 16]) -> (z) {
+  t = top(relu(matmul(x, w) + 1))
+  @schedule_rule("absent")
+  z[i] = sum[j](t[i, j])
+})");
+  const std::string report = Kiln("tune k.kiln --database=d.jsonl --seconds=2");
+  EXPECT_TRUE(Has(report, "\nf/z "));
+  EXPECT_TRUE(Has(errors(), "no rule \"absent\""));
+  EXPECT_TRUE(Has(Read("d.jsonl"), "\"machine\":"));
+  EXPECT_EQ(Sources("k.kiln --database=d.jsonl --require_records"),
+            "record extern record");
+
+  for (const char* shard : {"0", "1"}) {
+    Kiln(absl::StrCat("tune k.kiln --seconds=0 --out=", shard, " --shard=",
+                      shard, "/2 --target=x86-64-v2 --target=aarch64"));
+    EXPECT_TRUE(Has(Read("stdout"), "aarch64: SKIPPED"));
+    EXPECT_EQ(CountLines(Read(absl::StrCat(shard, "/x86-64-v2.jsonl"))), 1);
+  }
+  EXPECT_TRUE(Has(Kiln("db merge --out=all.jsonl 0/* 1/*"), "2 records"));
+}
+
+TEST_F(Records, AnInterruptedSearchKeepsWhatItFound) {
+  Write("k.kiln",
+        "func f(x: f32[64, 64], w: f32[64, 64]) -> (y) { y = matmul(x, w) }");
+  EXPECT_TRUE(Has(Shell(R"("$KILN" tune k.kiln --database=d --seconds=200 &
+    while kill -0 $! && ! test -s d; do sleep 0.05; done
+    kill -INT $!; wait $!)"),
+                  "interrupted"));
+  EXPECT_EQ(Sources("k.kiln --database=d"), "record");
+}
+
+TEST_F(Records, ARunnerMeasuresOnAnotherMachine) {
+  const std::string tune = "tune k.kiln --database=d --seconds=2 --threads=1 ";
+  const std::string worker = "$DATA/generator/worker/kiln_worker";
+  for (const char* runner : {"true", "echo Welcome to the board"}) {
+    EXPECT_TRUE(Has(Refusal(absl::StrCat(tune, "--runner='", runner, "'")),
+                    "did not answer as this version's kiln_worker does"));
+  }
+  constexpr char kQemu[] = "/usr/bin/qemu-x86_64-static";
+  if (!std::filesystem::exists(kQemu)) GTEST_SKIP() << "no " << kQemu;
+  const std::string report = Kiln(
+      absl::StrCat(tune, "--target=x86-64-v2 --target=x86-64-v3 --runner=\"",
+                   kQemu, " -cpu Nehalem ", worker, "\""));
+  EXPECT_TRUE(Has(report, "x86-64-v3: SKIPPED"));
+  EXPECT_TRUE(Has(Read("d"), "\"seconds\":"));
+  EXPECT_EQ(Sources("k.kiln --database=d --target=x86-64-v2"), "record");
+}
+
+}  // namespace
+}  // namespace kiln
