@@ -221,6 +221,7 @@ absl::StatusOr<Plan> MakePlan(const Task& task, const Schedule& schedule,
   Plan plan = StartPlan(task, gpu);
   for (const Step& step : schedule) ABSL_RETURN_IF_ERROR(ApplyStep(plan, step));
   InlineUnscheduled(plan);
+  SinkVectorizedAxes(plan);
   for (PlannedStage& stage : plan.stages) {
     InheritTile(plan, stage);
     ABSL_RETURN_IF_ERROR(CheckLoopOrder(plan, stage));

@@ -213,6 +213,25 @@ absl::Status TensorizeStep(const StepCall& call) {
   return Mark(call, handle, LoopKind::kSerial, call.Word(1));
 }
 
+void SinkVectorizedAxes(Plan& plan) {
+  for (PlannedStage& planned : plan.stages) {
+    const bool shares_loops =
+        planned.compute_with ||
+        std::ranges::any_of(plan.stages, [&](const PlannedStage& other) {
+          return planned.PositionOf(other.compute_with.loop) >= 0;
+        });
+    if (planned.stage.kind != StageKind::kReduce || shares_loops) continue;
+    for (size_t i = 1; i < planned.order.size(); ++i) {
+      const PlannedLoop& outer = planned.loops[planned.order[i - 1]];
+      const PlannedLoop& inner = planned.loops[planned.order[i]];
+      if (outer.kind == LoopKind::kVectorized && !outer.domain &&
+          inner.domain && inner.intrinsic.empty()) {
+        std::swap(planned.order[i - 1], planned.order[i]);
+      }
+    }
+  }
+}
+
 absl::Status CheckLoopOrder(const Plan& plan, const PlannedStage& planned) {
   const Stage& stage = planned.stage;
   for (auto it = planned.order.begin(); it != planned.order.end(); ++it) {

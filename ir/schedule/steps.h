@@ -77,6 +77,8 @@ absl::Status BindStep(const StepCall& call);
 absl::Status TensorizeStep(const StepCall& call);
 absl::Status MatrixStep(const StepCall& call);
 absl::Status PipelineStep(const StepCall& call);
+// Moves each vectorized axis inside the reduction loops that follow it.
+void SinkVectorizedAxes(Plan& plan);
 // Checks where the marked loops of `stage` ended up.
 absl::Status CheckLoopOrder(const Plan& plan, const PlannedStage& stage);
 
