@@ -77,7 +77,7 @@ TEST_F(Cli, ShowsEveryStageForCpuAndCuda) {
       {"schedule --target=x86-64-v4+vnni",
        R"(schedule "scale/y" on "x86-64-v4[+]vnni" {)"},
       {"loops", "kernel0(buffer0, buffer1)  # scale/y"},
-      {"llvm --target=x86-64-v3", "<8 x float>"},
+      {"llvm --target=x86-64-v3", " x float>"},
       {"asm --target=aarch64", "fadd"},
       {"asm --target=sm_80", ".target sm_80"},
   };

@@ -22,6 +22,7 @@
 #include "generator/files/files.h"
 #include "generator/schedules/match.h"
 #include "generator/schedules/schedule_file.h"
+#include "ir/lower/lower.h"
 #include "ir/stage.h"
 #include "ir/step.h"
 #include "ir/task.h"
@@ -148,7 +149,7 @@ std::optional<ScheduleSpace> Scheduler::RuleSpace(const Task& task,
   // The built-in rules serve the other stages, unless the user's claim them.
   ScheduleSpace space = after(target.Candidates(others, 1).front().schedule);
   if (rules.size() < task.stages.size() &&
-      target.Lower(task, space.steps).ok()) {
+      CheckSchedule(task, space.steps, target.gpu()).ok()) {
     return space;
   }
   return after({});
