@@ -109,6 +109,17 @@ TEST_F(Records, KeysAreBlindToNamesAndWeights) {
   EXPECT_TRUE(Has(Kiln("check" + flags), "1 passed"));
 }
 
+// The database is never regenerated: users have such files checked in.
+TEST_F(Records, Version1RecordsKeepTheirKeysAndApply) {
+  const std::string flags =
+      R"( "$DATA/testdata/version1.kiln" --require_records )"
+      R"(--database="$DATA/testdata/version1.jsonl" )"
+      "--target=x86-64-v3 --target=aarch64 --target=sm_80";
+  EXPECT_TRUE(Has(Kiln("db verify" + flags), "9 of 9 records ok"));
+  EXPECT_TRUE(Has(Kiln("check" + flags), "15 passed, 0 failed, 0 skipped"));
+  EXPECT_EQ(errors(), "");
+}
+
 TEST_F(Records, DamageIsAnErrorWithFileAndLine) {
   const std::string line = Add(5);
   const auto edit = [&](const char* from, const char* to) {

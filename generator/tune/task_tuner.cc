@@ -206,9 +206,9 @@ bool TaskTuner::Displaces(Contender& challenger) {
              kWorthwhile * std::min(best_.seconds, first_.seconds);
 }
 
-void TaskTuner::PlanSearch(bool resumed) {
+void TaskTuner::PlanSearch() {
   // A second search would otherwise only repeat the first.
-  const unsigned random_seed = resumed ? std::random_device()() : 1;
+  const unsigned random_seed = resumed_ ? std::random_device()() : 1;
   if (std::optional<ScheduleSpace> space =
           shop_.scheduler.RuleSpace(task_, target_)) {
     search_.emplace(space->Enumerate(kRuleCandidates), space->knobs,
@@ -221,7 +221,7 @@ void TaskTuner::PlanSearch(bool resumed) {
   for (Candidate& candidate : target_.Candidates(task_, kRuleCandidates)) {
     seeds.push_back(std::move(candidate.schedule));
   }
-  if (resumed) {
+  if (resumed_) {
     std::shuffle(seeds.begin() + model + 1, seeds.end(),
                  std::mt19937(random_seed));
   }
@@ -256,12 +256,16 @@ absl::Status TaskTuner::Start(const Schedule& in_force, bool resumed) {
   first_ = best_;
   measured_ = 1;
   objects_.insert(std::hash<std::string>()(best_.binary->object));
-  PlanSearch(resumed);
-  search_->Report(best_.steps, best_cost_);
+  resumed_ = resumed;
   return absl::OkStatus();
 }
 
 absl::StatusOr<bool> TaskTuner::Advance() {
+  // Not in Start: proposing takes time that most small tasks never get.
+  if (!search_) {
+    PlanSearch();
+    search_->Report(best_.steps, best_cost_);
+  }
   std::vector<Schedule> batch;
   while (batch.size() < std::max(kSmallestBatch, shop_.builders)) {
     std::optional<Schedule> next = search_->Next();

@@ -87,7 +87,7 @@ class TaskTuner {
             const absl::Status& status);
   void FailCall(Contender& contender, const absl::Status& status);
   absl::Duration CallLimit() const;
-  void PlanSearch(bool resumed);
+  void PlanSearch();
 
   Workshop& shop_;
   const Task& task_;
@@ -104,6 +104,7 @@ class TaskTuner {
   double best_cost_ = 1;  // as a share of the first's time
   std::optional<Search> search_;
   std::set<size_t> objects_;  // hashes of those built so far
+  bool resumed_ = false;
   bool exhausted_ = false;
   int measured_ = 0;
 };

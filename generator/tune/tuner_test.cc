@@ -153,7 +153,7 @@ rule "r" {
                      },
                  .threads = 1,
                  .build = Sabotage,
-                 .patience = absl::Seconds(1)})
+                 .patience = absl::Seconds(2)})
           .value();
   std::string failures;
   for (const auto& [reason, failure] : report.failures) {
