@@ -217,7 +217,8 @@ class Tiler {
   }
 
   // Takes the deepest slices that leave room for two blocks on a processor,
-  // holding every tap at once if it can.
+  // holding every tap at once if it can. If it cannot, the depth needs several
+  // turns, for copies to overlap with.
   bool ChooseSlices(Tiling& tiling) const {
     const int64_t room =
         std::min(site_.machine.block_shared_bytes,
@@ -230,13 +231,17 @@ class Tiler {
         if (slice > depth && (tiling.matrix || slice > least)) continue;
         tiling.tile[product_.depth] = std::min(slice, depth);
         tiling.slices = SlicesOf(site_, product_, tiling.tile, tiling.matrix);
-        tiling.pipeline = tiling.slices.empty()
-                              ? 1
-                              : std::min<int64_t>(tiling.matrix ? 3 : 2,
-                                                  CeilDiv(depth, slice));
-        if (SharedBytes(tiling) <=
-            (tiling.matrix || slice == least ? room : room / 2)) {
-          return true;
+        const int64_t turns = tiling.slices.empty() ? 1 : CeilDiv(depth, slice);
+        // Only the shallowest slices may give up a third stage, or more room.
+        const bool last = slice == least;
+        for (int64_t stages = tiling.matrix ? 3 : 2;
+             stages >= (tiling.matrix && !last ? 3 : 2); --stages) {
+          tiling.pipeline = std::min(stages, turns);
+          if ((turns > 1 || apart == 0 || last) &&
+              SharedBytes(tiling) <=
+                  (tiling.matrix || last ? room : room / 2)) {
+            return true;
+          }
         }
       }
     }

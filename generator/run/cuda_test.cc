@@ -1,0 +1,259 @@
+// Specs, through schedules and lowering, to the evaluator and to ptxas.
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "generator/compile/compile.h"
+#include "generator/compile/task_graph.h"
+#include "generator/frontend/spec/spec.h"
+#include "generator/run/executable.h"
+#include "generator/schedules/parse_step.h"
+#include "gtest/gtest.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/reference/compare.h"
+#include "ir/reference/evaluate.h"
+#include "ir/reference/random_inputs.h"
+#include "re2/re2.h"
+#include "targets/cuda/codegen.h"
+#include "targets/cuda/lower.h"
+#include "targets/cuda/meanings.h"
+#include "targets/cuda/ptx.h"
+#include "targets/cuda/rules/rules.h"
+
+namespace kiln::cuda {
+namespace {
+
+const Tools& TestTools() {
+  static const Tools tools{std::getenv("PTXAS"), std::getenv("FATBINARY")};
+  return tools;
+}
+
+std::vector<Function> Parse(std::string_view text) {
+  Bindings bindings;
+  return ReadSpec("test.kiln", text, bindings).value();
+}
+
+// One processor is kept busy by few blocks, so small shapes get the tiles that
+// large ones get on a real card.
+Machine WithOneProcessor(std::string_view name) {
+  Machine machine = *FindMachine(name);
+  machine.processors = 1;
+  return machine;
+}
+
+struct Case {
+  Function function;
+  std::vector<std::string> expected;
+};
+void PrintTo(const Case& c, std::ostream* out) { *out << c.function.name; }
+
+std::vector<Case> Cases() {
+  std::ostringstream text;
+  text << std::ifstream("testdata/cuda/defaults.kiln").rdbuf();
+  std::vector<Case> cases;
+  for (const Function& function : Parse(text.str())) {
+    std::string words;
+    RE2::PartialMatch(text.str(),
+                      "# expect:(.*)\nfunc " + function.name + "\\(", &words);
+    cases.push_back({function, absl::StrSplit(words, ' ', absl::SkipEmpty())});
+  }
+  return cases;
+}
+
+class DefaultsTest : public testing::TestWithParam<Case> {};
+
+TEST_P(DefaultsTest, MatchTheReference) {
+  const Function& function = GetParam().function;
+  for (const Machine& machine :
+       {*FindMachine("sm_90"), WithOneProcessor("sm_80")}) {
+    const auto executable =
+        Executable::Compile(function, Target(machine), {.evaluate = true});
+    ASSERT_EQ(executable.status(), absl::OkStatus());
+    for (const int64_t size : {70, 33, 0}) {
+      if (function.sizes.empty() && size != 70) break;
+      Substitution sizes;
+      for (const Expr e : function.sizes) sizes.emplace_back(e, Index(size));
+      const std::vector<Array> inputs = RandomInputs(function, sizes);
+      const auto results = executable->Run(inputs, sizes);
+      ASSERT_EQ(results.status(), absl::OkStatus()) << machine.name;
+      EXPECT_EQ(CheckFunction(function, inputs, *results, sizes),
+                absl::OkStatus())
+          << machine.name;
+    }
+  }
+}
+
+TEST_P(DefaultsTest, AssembleAsExpectedWithNoSpills) {
+  const Machine machine = WithOneProcessor("sm_90");
+  const Variant variant{
+      machine, {Compile(GetParam().function, Target(machine)).value()}};
+  const std::string ptx = GeneratePtx(variant).value();
+  for (std::string_view word : GetParam().expected) {
+    if (absl::ConsumePrefix(&word, "launches=")) {
+      EXPECT_EQ(std::to_string(EntriesOf(variant).size()), word);
+    } else {
+      EXPECT_TRUE(absl::StrContains(ptx, word)) << word;
+    }
+  }
+  const auto cubin = Assemble(ptx, machine, TestTools());
+  ASSERT_EQ(cubin.status(), absl::OkStatus());
+  EXPECT_FALSE(
+      RE2::PartialMatch(cubin->report, R"([1-9]\d* bytes (spill|stack))"))
+      << cubin->report;
+}
+
+INSTANTIATE_TEST_SUITE_P(, DefaultsTest, testing::ValuesIn(Cases()),
+                         testing::PrintToStringParamName());
+
+// The only task of a spec.
+class OneTask {
+ public:
+  explicit OneTask(std::string_view spec)
+      : task_(*FormTasks(Parse(spec)[0], {.gpu = true}).value().tasks().at(0)) {
+  }
+
+  const Task& task() const { return task_; }
+
+  absl::StatusOr<Kernel> Lower(std::string_view steps) const {
+    Lexer lexer =
+        Lexer::Create("test.schedule", steps, Lexer::Names::kDotted).value();
+    return LowerToLaunches(
+        task_, WithPositionalNames(task_, ParseSteps(lexer).value()),
+        *FindMachine("sm_80"));
+  }
+
+  // Whether `kernel` runs cleanly and gives the reference's results.
+  absl::Status Check(const absl::StatusOr<Kernel>& kernel) const {
+    if (!kernel.ok()) return kernel.status();
+    const std::vector<Array> inputs = RandomInputs(task_);
+    std::vector<Array> outputs;
+    KernelRun run;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      run.arguments[task_.inputs[i].tensor.name] = inputs[i];
+    }
+    for (const Tensor& output : task_.outputs) {
+      run.arguments[output.name] =
+          outputs.emplace_back(output.type, ShapeAt(output));
+    }
+    const absl::Status status = EvaluateKernel(*kernel, run, Instructions());
+    return status.ok() ? CheckTask(task_, inputs, outputs) : status;
+  }
+
+ private:
+  Task task_;
+};
+
+constexpr std::string_view kHalfProduct =
+    "func f(x: f16[64, 400], w: f16[400, 72]) -> (y) { y = matmul(x, w) }";
+constexpr std::string_view kRowSums =
+    "func f(x: f32[10, 200]) -> (y) { y[i] = sum[k](x[i, k]) }";
+
+TEST(CandidatesTest, EveryOneIsRight) {
+  for (const std::string_view spec :
+       {kHalfProduct,
+        std::string_view(
+            "func f(x: f32[37, 520]) -> (y) { y = softmax(x) }")}) {
+    const OneTask one(spec);
+    const Machine machine = *FindMachine("sm_86");
+    const std::vector<Candidate> candidates =
+        Candidates(one.task(), machine, 6);
+    EXPECT_EQ(candidates.size(), 6);
+    for (const Candidate& candidate : candidates) {
+      EXPECT_EQ(
+          one.Check(LowerToLaunches(one.task(), candidate.schedule, machine)),
+          absl::OkStatus());
+    }
+  }
+}
+
+// `stmt` without the `n`th statement that is a barrier or a wait for copies.
+Stmt Drop(const Stmt& stmt, int& n) {
+  const bool waits = stmt->kind == StmtKind::kBarrier ||
+                     (stmt->kind == StmtKind::kEvaluate &&
+                      absl::StrContains(stmt->value.name(), "wait"));
+  if (waits && n-- == 0) return Block({});
+  return MapBody(stmt, [&](const Stmt& inner) { return Drop(inner, n); });
+}
+
+TEST(BarriersTest, TheEvaluatorNoticesEachThatIsDropped) {
+  const OneTask one(kHalfProduct);
+  const Machine machine = WithOneProcessor("sm_80");
+  const Kernel whole =
+      LowerToLaunches(one.task(), Candidates(one.task(), machine)[0].schedule,
+                      machine)
+          .value();
+  ASSERT_EQ(one.Check(whole), absl::OkStatus());
+  int dropped = 0;
+  for (;; ++dropped) {
+    Kernel broken = whole;
+    int n = dropped;
+    broken.body = Drop(whole.body, n);
+    if (n >= 0) break;
+    const absl::Status status = one.Check(broken);
+    EXPECT_TRUE(RE2::PartialMatch(status.message(), "races|undefined memory"))
+        << dropped << ": " << status;
+  }
+  EXPECT_GE(dropped, 2);
+}
+
+TEST(StepsTest, ReductionsAcrossAnyNumberOfThreads) {
+  const OneTask one(kRowSums);
+  for (const char* threads : {"8", "24", "32", "96", "200"}) {
+    for (const char* axes : {"bind(ii, thread.y)\nbind(ki, thread.x)",
+                             "bind(ii, thread.x)\nbind(ki, thread.z)"}) {
+      if (absl::StrContains(axes, ".z") && std::atoi(threads) > 64) continue;
+      EXPECT_EQ(one.Check(one.Lower(
+                    absl::StrCat("io, ii = split(y.i, 4)\nbind(io, block.y)\n"
+                                 "ko, ki = split(y.k, ",
+                                 threads, ")\n", axes))),
+                absl::OkStatus())
+          << threads << " " << axes;
+    }
+  }
+}
+
+TEST(StepsTest, Refusals) {
+  const OneTask one(kRowSums);
+  for (const auto& [steps, reason] : {
+           std::pair("bind(y.k, block.x)", "`y.k` is a reduction loop"),
+           {"bind(y.i, thread.y)\nbind(y.k, thread.x)",
+            "a launch needs 2000 threads in a block; sm_80 allows 1024"},
+           {"io, ii = split(y.i, 2)\nbind(ii, block.x)",
+            "must be outside every other loop"},
+           {"reorder(y.k, y.i)\nbind(y.k, thread.x)",
+            "threads combine sums in registers"},
+           {"pipeline(y.k, 2)", "do not start by filling shared memory"},
+           {"pipeline(y.k, 1)", "the depth must be from 2 to 8"},
+           {"tensorize(y.k, mma)", "`mma` needs a loop of an f32 sum"},
+       }) {
+    const absl::Status status = one.Lower(steps).status();
+    EXPECT_TRUE(absl::StartsWith(status.message(), "test.schedule:")) << status;
+    EXPECT_TRUE(absl::StrContains(status.message(), reason)) << status;
+  }
+}
+
+TEST(FatbinTest, IsReproducibleAndHoldsEveryArchitecture) {
+  const Function function = Parse(kRowSums)[0];
+  Library library{{"f"}, "load", {}};
+  for (const Machine& machine : Machines()) {
+    library.variants.push_back(
+        {machine, {Compile(function, Target(machine)).value()}});
+  }
+  const std::string fatbin = GenerateCode(library, TestTools()).value().fatbin;
+  EXPECT_TRUE(fatbin == GenerateCode(library, TestTools()).value().fatbin);
+  for (const Machine& machine : Machines()) {
+    EXPECT_TRUE(absl::StrContains(fatbin, MarkerName(machine))) << machine.name;
+  }
+  EXPECT_EQ(GenerateCode(library, {.ptxas = "no_ptxas"}).status().message(),
+            "CUDA targets need no_ptxas, which was not found; name it with "
+            "--ptxas");
+}
+
+}  // namespace
+}  // namespace kiln::cuda
