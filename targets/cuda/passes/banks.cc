@@ -116,8 +116,7 @@ Padding ChoosePadding(const Grid& grid, const Buffer& buffer,
 }
 
 Stmt Pad(const Grid& grid, const Stmt& stmt) {
-  const Stmt padded =
-      MapBody(stmt, [&](const Stmt& s) { return Pad(grid, s); });
+  Stmt padded = MapBody(stmt, [&](const Stmt& s) { return Pad(grid, s); });
   if (stmt->kind != StmtKind::kAllocate ||
       stmt->buffer.memory != Memory::kShared) {
     return padded;

@@ -126,7 +126,7 @@ Stmt Place(const Grid& grid, const Stmt& stmt, Axes outer) {
   if (stmt->kind == StmtKind::kFor && IsThread(stmt->loop)) {
     outer.set(AxisOf(stmt->loop));
   }
-  const Stmt placed =
+  Stmt placed =
       MapBody(stmt, [&](const Stmt& s) { return Place(grid, s, outer); });
   if (stmt->kind != StmtKind::kAllocate || IsEmpty(placed)) return placed;
   const Buffer& buffer = placed->buffer;
