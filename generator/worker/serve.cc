@@ -26,19 +26,24 @@
 namespace kiln {
 namespace {
 
-// The model's name; an Arm core has only numbers.
+// The first core's name and numbers. A virtual machine's name is often vague,
+// and an Arm core has none.
 std::string CpuName() {
   std::ifstream info("/proc/cpuinfo");
   std::string name;
+  std::string numbers;
   for (std::string line; std::getline(info, line) && !line.empty();) {
     const size_t colon = line.find(": ");
     if (colon == std::string::npos) continue;
-    if (line.starts_with("model name")) return line.substr(colon + 2);
-    if (line.starts_with("CPU implementer") || line.starts_with("CPU part")) {
-      name += (name.empty() ? "Arm " : " ") + line.substr(colon + 2);
+    const std::string field = line.substr(0, line.find('\t'));
+    const std::string value = line.substr(colon + 2);
+    if (field == "model name") name = value + " ";
+    if (field == "cpu family" || field == "model" ||
+        field == "CPU implementer" || field == "CPU part") {
+      numbers += (numbers.empty() ? "" : "/") + value;
     }
   }
-  return name;
+  return numbers.empty() ? name : name + "(" + numbers + ")";
 }
 
 class Worker {
