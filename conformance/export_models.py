@@ -33,7 +33,9 @@ def write_answers(case: Path, feeds: list[Feed]) -> None:
 
 
 def minilm(case: Path) -> list[Feed]:
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), case / "model.onnx")
+    shutil.copyfile(
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), case / "model.onnx"
+    )
     feeds = []
     for batch, length in ((1, 16), (3, 77), (2, 1)):
         lengths = RANDOM.integers(1, length + 1, (batch, 1))
@@ -54,7 +56,7 @@ def image() -> Feed:
 def resnet18(case: Path) -> list[Feed]:
     """Builds the graph around the published weights, which needs no PyTorch."""
     weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
 
     def add(op: str, *inputs: str, **attributes: object) -> str:
         name = f"{op.lower()}{len(nodes)}"
@@ -87,7 +89,9 @@ def resnet18(case: Path) -> list[Feed]:
         [onnx.numpy_helper.from_array(weights[name], name) for name in used],
     )
     opsets = [onnx.helper.make_opsetid("", 17)]
-    onnx.save(onnx.helper.make_model(graph, ir_version=8, opset_imports=opsets), case / "model.onnx")
+    onnx.save(
+        onnx.helper.make_model(graph, ir_version=8, opset_imports=opsets), case / "model.onnx"
+    )
     return [image()]
 
 

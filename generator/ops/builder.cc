@@ -68,6 +68,20 @@ std::vector<Expr> Unknowns(const Node& node) {
   return found;
 }
 
+// A few bytes of a model can describe a constant that no memory holds.
+bool IsTooLargeToEvaluate(const Node& node) {
+  constexpr double kMaxPoints = 1 << 28;
+  if (std::holds_alternative<ConstantNode>(node.op)) return false;
+  auto points = static_cast<double>(node.results()[0].MaxElements());
+  const auto* stage = std::get_if<Stage>(&node.op);
+  if (stage != nullptr && stage->kind == StageKind::kReduce) {
+    for (const DomainAxis& axis : stage->domain) {
+      points *= static_cast<double>(axis.extent.bounds().max);
+    }
+  }
+  return points > kMaxPoints;
+}
+
 }  // namespace
 
 Indices Axes(const Shape& shape) {
@@ -412,6 +426,7 @@ std::optional<Array> Builder::ValueOf(const Tensor& tensor) {
       if (!operands[name]) pending.push_back(name);
     }
     if (pending.size() > waiting) continue;
+    if (IsTooLargeToEvaluate(*entry.node)) return std::nullopt;
     const absl::StatusOr<std::vector<Array>> values =
         EvaluateNode(*entry.node, operands);
     if (!values.ok()) return std::nullopt;

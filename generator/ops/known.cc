@@ -1,5 +1,6 @@
 #include "generator/ops/known.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -7,7 +8,6 @@
 #include <variant>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -117,8 +117,9 @@ class Resolver {
 
   Expr ResolveRead(const std::string& name, const Indices& at) {
     const Node* node = b_.Definition(name);
-    if (node == nullptr || node->results().size() != 1) return {};
-    const Tensor tensor = node->results()[0];
+    if (node == nullptr) return {};
+    const Tensors results = node->results();
+    const Tensor& tensor = *std::ranges::find(results, name, &Tensor::name);
     if (const auto* view = std::get_if<ViewNode>(&node->op)) {
       return Resolve(
           view->source.At(Substitute(view->indices, Zip(view->axes, at))));
@@ -129,7 +130,7 @@ class Resolver {
       return ElementOf(*array, offset);
     }
     const auto* stage = std::get_if<Stage>(&node->op);
-    if (stage == nullptr) return {};
+    if (stage == nullptr || results.size() != 1) return {};
     if (stage->kind == StageKind::kMap) return Resolve(ValuesAt(*stage, at)[0]);
     return stage->kind == StageKind::kReduce ? Fold(*stage, at) : Expr();
   }

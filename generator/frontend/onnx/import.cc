@@ -329,6 +329,7 @@ class Importer {
     Scope scope = {.parent = &outer,
                    .opsets = outer.opsets,
                    .attributes = outer.attributes,
+                   .outer_names = outer.outer_names,
                    .prefix = outer.prefix,
                    .caller = outer.caller};
     AddInitializers(graph, scope);
