@@ -189,7 +189,8 @@ Expr DivideByConstant(Op op, Expr x, int64_t k) {
     if (!mod) AppendExtremes(extreme, x, operands);
     if (operands.size() < 2) continue;
     Expr result = FloorDiv(operands.back(), k);
-    for (const Expr e : operands) result = Apply(extreme, {result, FloorDiv(e, k)});
+    for (const Expr e : operands)
+      result = Apply(extreme, {result, FloorDiv(e, k)});
     return result;
   }
 
@@ -306,7 +307,7 @@ Expr AtSymbolicLimits(Expr atom) {
     if (factor.bounds().min < 0) return atom;
     if (factor.Is(Op::kVar)) {
       factor = factor.arg(0) - 1;
-    } else if (factor.Is(Op::kMod) || factor.Is(Op::kCheckedIndex)) {
+    } else if (factor.Is(Op::kMod)) {
       factor = factor.arg(1) - 1;
     }
   }

@@ -58,7 +58,7 @@ class ValueLowering {
     switch (e.op()) {
       case Op::kRead: {
         Access access = storage_.at(e.name()).At(args);
-        if (Strays(e)) access.mask = guard;
+        if (Strays(e)) access.mask = And(guard, access.mask);
         return Load(access);
       }
       case Op::kCheckedIndex:
@@ -124,6 +124,13 @@ Storage Storage::Planned(const Tensor& tensor, const PlannedStage& stage,
 
 Access Storage::At(const std::vector<Expr>& indices) const {
   Access access = {.buffer = buffer_.name, .type = buffer_.type, .index = {}};
+  // A bad index falls back on position 0, which an empty axis does not have.
+  for (const Expr index : indices) {
+    if (!index.node().reads_memory) continue;
+    for (const Expr checked : Collect(index, Op::kCheckedIndex)) {
+      access.mask = And(access.mask, Lt(checked, checked.arg(1)));
+    }
+  }
   if (stage_ == nullptr) {
     access.index = Flatten(indices, tensor_.shape);
     return access;
