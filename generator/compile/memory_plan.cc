@@ -63,8 +63,8 @@ class Arena {
     gaps_.erase(best);
     // Cutting from an end keeps the rest in one piece. A chain of tensors
     // alternates between the ends of the arena, and so wastes nothing.
-    const bool from_top =
-        gap.freed < 0 ? begin > 0 : gap.end - gap.warmest < gap.warmest - begin;
+    const int64_t lean = gap.freed < 0 ? 0 : 2 * gap.warmest - begin - gap.end;
+    const bool from_top = lean == 0 ? begin > 0 : lean > 0;
     if (gap.end - begin > bytes) {
       Gap& rest = gaps_[from_top ? begin : begin + bytes] = gap;
       if (from_top) rest.end -= bytes;
