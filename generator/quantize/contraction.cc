@@ -1,9 +1,13 @@
 #include "generator/quantize/contraction.h"
 
+#include <cstdint>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
+#include "generator/ops/assembly.h"
 #include "generator/ops/builder.h"
 #include "generator/ops/shapes.h"
 #include "ir/dtype.h"
@@ -26,6 +30,47 @@ Factor AsType(Builder& b, Factor factor, DType type) {
   return {b.Map("flip", x.shape,
                 [&](const Indices& i) { return flipped(x.At(i)); }),
           factor.at, flipped(factor.zero_point)};
+}
+
+// Dot instructions take four neighbouring bytes.
+constexpr int64_t kGroup = 4;
+
+// The axis of `factor` that `var` alone runs along from end to end, if it moves
+// no other.
+std::optional<int> AxisOf(const Factor& factor, Expr var) {
+  const auto uses = [var](Expr index) { return Uses(index, var); };
+  const auto axis = absl::c_find(factor.at, var) - factor.at.begin();
+  if (axis == std::ssize(factor.at) || absl::c_count_if(factor.at, uses) != 1 ||
+      factor.values.shape[axis] != var.arg(0)) {
+    return std::nullopt;
+  }
+  return axis;
+}
+
+// A convolution over three channels reads each pixel many times, and three
+// bytes are slow to load. This gives both factors a fourth channel of zeros.
+void FillGroups(Builder& b, std::vector<DomainAxis>& domain, Factor& x,
+                Factor& y) {
+  std::vector<DomainAxis*> channels;
+  for (DomainAxis& axis : domain) {
+    if (AxisOf(x, axis.var) && AxisOf(y, axis.var)) channels.push_back(&axis);
+  }
+  if (domain.size() == 1 || channels.size() != 1 ||
+      channels[0]->extent != Index(kGroup - 1)) {
+    return;
+  }
+  const Expr var = Var(channels[0]->var.name(), Index(kGroup));
+  for (Factor* factor : {&x, &y}) {
+    const Tensor source = factor->values;
+    const int axis = *AxisOf(*factor, channels[0]->var);
+    factor->at[axis] = var;
+    factor->values =
+        b.Map("grouped", With(source.shape, axis, Index(kGroup)),
+              [&](const Indices& i) {
+                return ReadOr(source, i, IntConstant(source.type, 0));
+              });
+  }
+  *channels[0] = {var, Index(kGroup)};
 }
 
 // A stage of `value` over `axes`, summed over `domain` if that has any axis.
@@ -58,17 +103,20 @@ Tensor CenteredProduct(Builder& b, const Stage& like, Factor x, Factor y) {
   }
   x = AsType(b, std::move(x), DType::kU8);
   y = AsType(b, std::move(y), DType::kI8);
-  const Expr x_value = Wide(x.values.At(x.at));
   const Expr y_value = Wide(y.values.At(y.at));
+  std::vector<DomainAxis> domain = like.domain;
+  FillGroups(b, domain, x, y);
+  const Expr x_value = Wide(x.values.At(x.at));
   const Expr x_zero = Wide(x.zero_point);
   const Expr y_zero = Wide(y.zero_point);
-  const Tensor dot = Sum(b, "dot", like.axes, like.domain, x_value * y_value);
+  const Tensor dot =
+      Sum(b, "dot", like.axes, domain, x_value * Wide(y.values.At(y.at)));
 
   // sum (x - p)(y - q) = sum xy - q sum x - p sum (y - q). Wrapping does no
   // harm: the result is right whenever it fits.
   Expr value = dot.At(like.axes);
   if (y_zero.AsInt() != 0) {
-    value = value - y_zero * Hoisted(b, "sum", like.axes, x_value, like.domain);
+    value = value - y_zero * Hoisted(b, "sum", like.axes, x_value, domain);
   }
   if (x_zero.AsInt() != 0) {
     const Expr sum =

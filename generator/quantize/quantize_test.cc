@@ -50,7 +50,7 @@ int CountDotProducts(const Function& function) {
 // A function under construction, with its inputs' values.
 class Model {
  public:
-  Value Input(Array values) {
+  Value Input(const Array& values) {
     inputs_.push_back(values);
     return b_.AddInput("x", values.type(), ToShape(values.shape()));
   }
@@ -166,6 +166,21 @@ TEST(Quantize, ContractionsAreExactForEveryTypeAndZeroPoint) {
       EXPECT_EQ(CountDotProducts(*Legalize(f)), 3);
     }
   }
+}
+
+TEST(Quantize, AFourthChannelOfZerosChangesNothing) {
+  Model m;
+  const Value x = m.Random(kI8, {1, 3, 5, 5});
+  const Value x_zero = m.Random(kI8, {});
+  const Value w = m.Random(kU8, {2, 3, 3, 3});
+  const Value w_zero = m.Random(kU8, {});
+  const Keywords window = {{"pads", IntegerValue(1)}};
+  const Function f = m.Finish(
+      {m("conv_integer", {x, w, x_zero, w_zero}, window),
+       m("conv", {m.Centered(x, x_zero), m.Centered(w, w_zero)}, window)});
+  const std::vector<Reals> y = m.Run(f);
+  EXPECT_EQ(y[0], y[1]);
+  EXPECT_TRUE(absl::StrContains(ToString(*Legalize(f)), "k0 < 4"));
 }
 
 TEST(Quantize, SymmetricWeightsNeedNoSumOfActivations) {
