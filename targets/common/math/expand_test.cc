@@ -73,6 +73,7 @@ std::vector<Array> Samples(DType type) {
   }
   const Array x(type, {SampleCount()});
   const Array y(type, {SampleCount()});
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the test must repeat.
   std::mt19937_64 random(1);
   const auto unit = [&] { return std::ldexp(random() >> 11, -52) - 1; };
   const double log_max = type == DType::kF32 ? 89 : 710;

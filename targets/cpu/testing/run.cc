@@ -89,6 +89,7 @@ absl::StatusOr<int> RunEmulated(const std::string& object,
       KILN_LLD " -static " KILN_AARCH64_MAIN " \"$TEST_TMPDIR/aarch64.o\"",
       " -o \"$TEST_TMPDIR/aarch64\" && cd \"$TEST_TMPDIR\" && ", kQemu,
       " -cpu max aarch64 < aarch64.in > aarch64.out");
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed text.
   if (std::system(command.c_str()) != 0) {
     return absl::InternalError(absl::StrCat("failed: ", command));
   }
