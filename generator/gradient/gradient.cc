@@ -263,7 +263,7 @@ class Backward {
         }
       }
     }
-    const Tensors results = builder_.EndLoop(next, stacked);
+    Tensors results = builder_.EndLoop(next, stacked);
     const Expr turn = Var(builder_.NewName("turn"), var.arg(0));
     for (Contribution& contribution : deferred) {
       for (Expr* root :

@@ -122,7 +122,7 @@ Elaborator::Result Elaborator::Param(const Declaration& param) {
                  "in `params` (--param=", name, "=...)");
   }
   if (!given) {
-    ABSL_ASSIGN_OR_RETURN(const Value value, Evaluate(param.value));
+    ABSL_ASSIGN_OR_RETURN(Value value, Evaluate(param.value));
     const Expr* integer = value.As<Expr>();
     if (integer == nullptr || integer->type() != DType::kIndex) {
       return Error(param.value, "a param is an integer, but ",

@@ -125,7 +125,7 @@ class Elaborator {
   Result Lookup(const Syntax& name);
   Result Compare(const Syntax& comparison);
   Result Call(const Syntax& call);
-  Result Grad(const Syntax& call, OpArguments arguments);
+  Result Grad(const Syntax& call, const OpArguments& arguments);
   Result Apply(const Syntax& at, std::string_view op, OpArguments arguments);
   absl::Status Harmonize(const Syntax& at, const OpDef& op,
                          OpArguments& arguments);

@@ -212,7 +212,7 @@ Elaborator::Result Elaborator::Call(const Syntax& call) {
   if (callee != nullptr && !yields_to_op) {
     return Invoke(*callee, call, std::move(arguments));
   }
-  if (call.text == "grad") return Grad(call, std::move(arguments));
+  if (call.text == "grad") return Grad(call, arguments);
   if (is_op) return Apply(call, call.text, std::move(arguments));
   if (const std::optional<DType> type = ParseDType(call.text)) {
     arguments.keywords.emplace_back("dtype", *type);
@@ -224,7 +224,8 @@ Elaborator::Result Elaborator::Call(const Syntax& call) {
                    : "; `reduce_" + call.text + "` reduces a whole tensor");
 }
 
-Elaborator::Result Elaborator::Grad(const Syntax& call, OpArguments arguments) {
+Elaborator::Result Elaborator::Grad(const Syntax& call,
+                                    const OpArguments& arguments) {
   const auto& [positional, keywords] = arguments;
   if (positional.size() < 2 || keywords.size() > 1 ||
       (keywords.size() == 1 && keywords[0].first != "head")) {
