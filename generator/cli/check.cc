@@ -139,6 +139,11 @@ class Checker {
     } else {
       ++failed_;
       out_ << "FAILED: " << status.message();
+      if (absl::IsDataLoss(status)) {
+        out_ << "\n  note: rounding alone can do this to a result that should "
+                "be near 0, or that amplifies small errors; --input checks "
+                "with your own data";
+      }
     }
     out_ << "\n" << std::flush;
   }

@@ -275,6 +275,8 @@ Expr ReadOr(const Tensor& x, const Indices& i, Expr fill) {
   for (int d = 0; d < x.rank(); ++d) {
     if (i[d].Is(Op::kVar) && i[d].arg(0) == x.shape[d]) continue;
     inside = And(inside, InRange(i[d], x.shape[d]));
+    // A remainder counts as in range, but is not if the divisor is 0.
+    if (i[d].Is(Op::kMod)) inside = And(inside, Lt(0, x.shape[d]));
   }
   return Select(inside, x.At(i), fill);
 }

@@ -33,7 +33,11 @@ class ValueLowering {
 
  private:
   bool Strays(Expr read) const {
-    return !IsInRange(read, storage_.at(read.name()).tensor().shape);
+    const auto wraps_around_nothing = [](Expr index) {
+      return index.Is(Op::kMod) && index.arg(1).bounds().min == 0;
+    };
+    return !IsInRange(read, storage_.at(read.name()).tensor().shape) ||
+           std::ranges::any_of(read.args(), wraps_around_nothing);
   }
 
   bool NeedsGuard(Expr e) {

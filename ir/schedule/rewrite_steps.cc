@@ -33,12 +33,37 @@ void Remove(Plan& plan, const PlannedStage& stage) {
   plan.stages.erase(plan.stages.begin() + (&stage - plan.stages.data()));
 }
 
+// `value`, with any product that it ends in kept from fusing with a later sum.
+// Adding minus zero changes no number, but is the one sum that it may fuse
+// with.
+Expr Rounded(Expr value) {
+  if (!IsFloat(value.type())) return value;
+  switch (value.op()) {
+    case Op::kMul:
+      return Fma(value.arg(0), value.arg(1), Like(value, -0.0));
+    case Op::kNeg:
+      return -Rounded(value.arg(0));
+    case Op::kSelect:
+      return Select(value.arg(0), Rounded(value.arg(1)), Rounded(value.arg(2)));
+    default:
+      return value;
+  }
+}
+
 void InlineMap(Plan& plan, const PlannedStage& map) {
-  for (const PlannedStage* reader : plan.Readers(map)) {
+  const std::vector<const PlannedStage*> readers = plan.Readers(map);
+  Stage formula = map.stage;
+  // Every copy must give the same bits, or t - max(t) would not be 0 at the
+  // top.
+  if (readers.size() > 1 ||
+      (readers.size() == 1 && !readers[0]->finish.empty())) {
+    for (Expr& value : formula.values) value = Rounded(value);
+  }
+  for (const PlannedStage* reader : readers) {
     plan.stages[reader - plan.stages.data()].Map([&](Expr root) {
       return Rewrite(root, [&](Expr e) {
         const int result = ResultRead(e, map.stage);
-        return result < 0 ? e : ValuesAt(map.stage, e.args())[result];
+        return result < 0 ? e : ValuesAt(formula, e.args())[result];
       });
     });
   }
@@ -204,6 +229,14 @@ void InlineUnscheduled(Plan& plan) {
                InliningRepeatsNoWork(plan, stage)) {
       InlineMap(plan, stage);
     }
+  }
+  // A GPU's compiler would otherwise fuse a product that it also holds in a
+  // register.
+  for (PlannedStage& stage : plan.stages) {
+    if (!plan.gpu || plan.Readers(stage).size() < 2) continue;
+    for (Expr& value : stage.stage.kind == StageKind::kMap ? stage.stage.values
+                                                           : stage.finish)
+      value = Rounded(value);
   }
 }
 

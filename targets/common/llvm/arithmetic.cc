@@ -119,6 +119,13 @@ Value* FloatArithmetic(Builder& b, Op op, std::span<Value* const> x) {
     case Op::kAbs:
       return Abs(b, x[0]);
     case Op::kFma:
+      if (auto* addend = llvm::dyn_cast<llvm::Constant>(x[2]);
+          addend != nullptr && addend->isNegativeZeroValue()) {
+        // Just the rounded product, which nothing may fuse again.
+        const Builder::FastMathFlagGuard guard(b);
+        b.clearFastMathFlags();
+        return b.CreateFMul(x[0], x[1]);
+      }
       return b.CreateIntrinsic(intrinsic::fmuladd, {x[0]->getType()},
                                {x[0], x[1], x[2]});
     case Op::kEq:
