@@ -54,7 +54,7 @@ absl::Status Invocation::Review(Job& job) const {
     err << warning << "\n";
   }
   if (!flags.require_records) return absl::OkStatus();
-  const absl::Status covered =
+  absl::Status covered =
       job.scheduler.RequireRecords(job.targets, HowToTune(job_options()));
   const std::string& label = flags.library.names.label;
   if (covered.ok() || label.empty()) return covered;

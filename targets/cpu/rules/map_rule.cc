@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -84,8 +85,7 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
     (i <= v && i >= v - choice.merged ? length : lines) *=
         MeanLength(request, i);
   }
-  const int64_t whole =
-      std::max<int64_t>(static_cast<int64_t>(length + 0.5), 1);
+  const int64_t whole = std::max<int64_t>(std::llround(length), 1);
   // A partial vector moves in pieces.
   const auto moved = static_cast<double>(s.reads.size() + s.stores.size());
   const double partial =
