@@ -49,7 +49,9 @@ class Sampler {
     const int64_t kind = Below(8);
     Sample y = kind < 5 ? Draw(static_cast<int>(Below(depth))) : Factor();
     const auto both = [&](Expr index, auto combine) {
-      return Sample{index, [=](const Point& p) { return combine(x.value(p), y.value(p)); }};
+      return Sample{index, [=](const Point& p) {
+                      return combine(x.value(p), y.value(p));
+                    }};
     };
     switch (kind) {
       case 0:
@@ -58,15 +60,20 @@ class Sampler {
       case 2:
         return both(x.index - y.index, std::minus<>());
       case 3:
-        return both(Min(x.index, y.index), [](int64_t p, int64_t q) { return std::min(p, q); });
+        return both(Min(x.index, y.index),
+                    [](int64_t p, int64_t q) { return std::min(p, q); });
       case 4:
-        return both(Max(x.index, y.index), [](int64_t p, int64_t q) { return std::max(p, q); });
+        return both(Max(x.index, y.index),
+                    [](int64_t p, int64_t q) { return std::max(p, q); });
       case 5:
         return both(x.index * y.index, std::multiplies<>());
       case 6:
-        return both(FloorDiv(x.index, y.index), [](int64_t p, int64_t q) { return FloorDiv(p, q); });
+        return both(FloorDiv(x.index, y.index),
+                    [](int64_t p, int64_t q) { return FloorDiv(p, q); });
       default:
-        return both(Mod(x.index, y.index), [](int64_t p, int64_t q) { return p - FloorDiv(p, q) * q; });
+        return both(Mod(x.index, y.index), [](int64_t p, int64_t q) {
+          return p - FloorDiv(p, q) * q;
+        });
     }
   }
 
@@ -85,7 +92,9 @@ class Sampler {
 };
 
 int64_t ValueAt(Expr e, const Point& p) {
-  return Substitute(e, Zip(Leaves(), {Index(p[0]), Index(p[1]), Index(p[2]), Index(p[3])})).integer();
+  return Substitute(e, Zip(Leaves(), {Index(p[0]), Index(p[1]), Index(p[2]),
+                                      Index(p[3])}))
+      .integer();
 }
 
 TEST(Index, EveryRuleKeepsValuesAndEveryProofHolds) {
@@ -93,7 +102,9 @@ TEST(Index, EveryRuleKeepsValuesAndEveryProofHolds) {
     Sampler sampler(seed);
     const Sample x = sampler.Draw(4);
     const Sample y = sampler.Draw(2);
-    SCOPED_TRACE(testing::Message() << "seed " << seed << ": " << ToString(x.index) << " and " << ToString(y.index));
+    SCOPED_TRACE(testing::Message()
+                 << "seed " << seed << ": " << ToString(x.index) << " and "
+                 << ToString(y.index));
     const Expr a = Leaves()[0];
     const Expr b = Leaves()[1];
     const Span span = SpanOf(x.index, {{b, {a * 4, a * 4 + 3}}});
@@ -108,7 +119,8 @@ TEST(Index, EveryRuleKeepsValuesAndEveryProofHolds) {
       ASSERT_EQ(ValueAt(Le(x.index, y.index), p), value <= y.value(p));
       ASSERT_EQ(ValueAt(Eq(x.index, y.index), p), value == y.value(p));
       if (stride) {
-        ASSERT_EQ(value, x.value({p[0], 0, p[2], p[3]}) + p[1] * ValueAt(*stride, p));
+        ASSERT_EQ(value,
+                  x.value({p[0], 0, p[2], p[3]}) + p[1] * ValueAt(*stride, p));
       }
       p[1] = 4 * p[0] + p[1] % 4;
       ASSERT_LE(ValueAt(span.min, p), x.value(p));
@@ -122,7 +134,8 @@ TEST(Index, ReshapesCancel) {
   const std::vector<Expr> shape = {Index(3), Index(5), Index(4)};
   const Expr flat = Var("f", Index(60));
   EXPECT_EQ(Flatten(Unflatten(flat, shape), shape), flat);
-  const std::vector<Expr> point = {Var("b", Index(3)), Var("t", size), Var("d", Index(4))};
+  const std::vector<Expr> point = {Var("b", Index(3)), Var("t", size),
+                                   Var("d", Index(4))};
   const std::vector<Expr> varying = {Index(3), size, Index(4)};
   EXPECT_EQ(Unflatten(Flatten(point, varying), varying), point);
 }

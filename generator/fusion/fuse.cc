@@ -36,7 +36,8 @@ class Fuser {
         for (const std::string& name : nodes[i].operands()) {
           if (!inside.contains(name)) leaving.insert(name);
         }
-        for (const Tensor& result : nodes[i].results()) inside.insert(result.name);
+        for (const Tensor& result : nodes[i].results())
+          inside.insert(result.name);
       }
     }
     // Constants come first, since groups move without regard to them.
@@ -75,7 +76,8 @@ class Fuser {
         Define(carry.current);
         kept.insert(carry.next);
       }
-      for (const LoopNode::Stack& stack : loop->stacks) kept.insert(stack.element);
+      for (const LoopNode::Stack& stack : loop->stacks)
+        kept.insert(stack.element);
       ABSL_ASSIGN_OR_RETURN(loop->body, Run(std::move(loop->body), kept));
     } else if (const auto* op = std::get_if<SymbolicNode>(&node.op)) {
       return absl::FailedPreconditionError(absl::StrCat(

@@ -75,15 +75,17 @@ class Grouper {
     std::vector<size_t> party;
   };
 
-  const Stage* StageAt(size_t i) const { return std::get_if<Stage>(&nodes_[i].op); }
+  const Stage* StageAt(size_t i) const {
+    return std::get_if<Stage>(&nodes_[i].op);
+  }
 
   // A map with one reader goes with that reader, as padding does, unless it can
   // be an epilogue of the stages before it.
   bool IsPrologue(size_t i) const {
     const Stage& stage = *StageAt(i);
     const Facts& facts = facts_[i];
-    if (stage.kind != StageKind::kMap || facts.kept || facts.readers.size() != 1 ||
-        StageAt(facts.readers[0]) == nullptr ||
+    if (stage.kind != StageKind::kMap || facts.kept ||
+        facts.readers.size() != 1 || StageAt(facts.readers[0]) == nullptr ||
         facts.party.size() >= kMostStages / 4) {
       return false;
     }
@@ -206,7 +208,8 @@ class Grouper {
       // Each tile of a chain reads all of its weights, which must be the lesser
       // cost. On a GPU the launch that is saved counts for more.
       if (!gpu && from.contractions > 0 && to.contractions > 0 &&
-          WeightBytes(g) + WeightBytes(handover.first_reader) > handover.bytes) {
+          WeightBytes(g) + WeightBytes(handover.first_reader) >
+              handover.bytes) {
         continue;
       }
       for (const size_t i : std::exchange(from.nodes, {})) {

@@ -167,7 +167,7 @@ TEST_F(EvaluatorTest, BarriersThatSomeThreadsMiss) {
 
 TEST_F(EvaluatorTest, WarpWideInstruction) {
   instructions["next"] = {.run =
-                              [](Invocation& warp) {
+                              [](Execution& warp) {
                                 for (int t = 0; t < kWarpSize; ++t) {
                                   warp.SetResult(t, 0,
                                                  warp.Operand(0, t ^ 1, 0));

@@ -22,9 +22,9 @@ struct LaneValue {
 };
 
 // One execution of a kCall by a warp, or by the single thread of a CPU.
-class Invocation {
+class Execution {
  public:
-  virtual ~Invocation() = default;
+  virtual ~Execution() = default;
 
   virtual Expr call() const = 0;
   virtual int threads() const = 0;
@@ -38,7 +38,7 @@ class Invocation {
 };
 
 struct Instruction {
-  std::function<void(Invocation&)> run;
+  std::function<void(Execution&)> run;
   // All 32 threads of the warp must execute it together.
   bool warp_wide = false;
   // A store of its result only starts: the memory is undefined until the thread

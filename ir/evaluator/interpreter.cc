@@ -23,7 +23,7 @@ struct Run {
 
 // Up to 32 threads of a GPU block, or the one thread of the main routine. Each
 // function that returns bool returns false once it has recorded a fault.
-class Warp final : public Invocation {
+class Warp final : public Execution {
  public:
   Warp(Run& run, const Routine& routine, int first_thread, int width)
       : run_(run),

@@ -65,7 +65,6 @@ int AddLoop(PlannedStage& stage, const std::string& name, bool domain) {
   return static_cast<int>(stage.loops.size()) - 1;
 }
 
-
 }  // namespace
 
 absl::Status Mark(const StepCall& call, const LoopHandle& handle, LoopKind kind,

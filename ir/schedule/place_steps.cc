@@ -52,11 +52,14 @@ void InheritTile(const Plan& plan, PlannedStage& stage) {
   constexpr int64_t kLargestTile = 512;
   const PlannedStage* reader = plan.Owner(stage.compute_at.loop);
   const auto is_host = [&](const PlannedStage& other) {
-    return stage.PositionOf(other.compute_at.loop) >= 0 || stage.PositionOf(other.compute_with.loop) >= 0;
+    return stage.PositionOf(other.compute_at.loop) >= 0 ||
+           stage.PositionOf(other.compute_with.loop) >= 0;
   };
   if (plan.gpu || reader == nullptr || stage.stage.kind != StageKind::kReduce ||
-      !stage.relations.empty() || !std::ranges::is_sorted(stage.order) || stage.compute_with || stage.store_at ||
-      std::ranges::any_of(stage.loops, &PlannedLoop::IsMarked) || std::ranges::any_of(plan.stages, is_host) ||
+      !stage.relations.empty() || !std::ranges::is_sorted(stage.order) ||
+      stage.compute_with || stage.store_at ||
+      std::ranges::any_of(stage.loops, &PlannedLoop::IsMarked) ||
+      std::ranges::any_of(plan.stages, is_host) ||
       plan.Readers(stage) != std::vector{reader} ||
       reader->loops[reader->order.back()].kind != LoopKind::kVectorized) {
     return;
@@ -64,27 +67,35 @@ void InheritTile(const Plan& plan, PlannedStage& stage) {
   // The tile's loops must be axes of the reader, or the inner parts of those.
   int64_t points = 1;
   Expr lanes;
-  for (size_t i = reader->PositionOf(stage.compute_at.loop) + 1; i < reader->order.size(); ++i) {
-    const auto split = std::ranges::find(reader->relations, reader->order[i], &LoopRelation::inner);
+  for (size_t i = reader->PositionOf(stage.compute_at.loop) + 1;
+       i < reader->order.size(); ++i) {
+    const auto split = std::ranges::find(reader->relations, reader->order[i],
+                                         &LoopRelation::inner);
     const bool whole = split == reader->relations.end();
     const int axis = whole ? reader->order[i] : split->whole;
     if (axis >= std::ssize(reader->stage.axes)) return;
     lanes = reader->stage.axes[axis];
-    points *= std::min(Bound(lanes) + 1, whole ? kLargestTile + 1 : split->factor);
+    points *=
+        std::min(Bound(lanes) + 1, whole ? kLargestTile + 1 : split->factor);
     if (points > kLargestTile) return;
   }
   std::vector<Expr> reads = reader->reads();
   std::erase_if(reads, [&](Expr read) { return read.name() != stage.name(); });
-  if (!lanes || reads.size() != 1 || std::ranges::count(reads[0].args(), lanes) != 1 ||
-      !std::ranges::all_of(reads[0].args(), [](Expr i) { return i.Is(Op::kVar) || i.AsInt(); })) {
+  if (!lanes || reads.size() != 1 ||
+      std::ranges::count(reads[0].args(), lanes) != 1 ||
+      !std::ranges::all_of(reads[0].args(), [](Expr i) {
+        return i.Is(Op::kVar) || i.AsInt();
+      })) {
     return;
   }
   const int rank = static_cast<int>(stage.stage.axes.size());
   for (int axis = 0; axis < rank; ++axis) {
-    stage.loops[axis].kind = reads[0].arg(axis) == lanes ? LoopKind::kVectorized : LoopKind::kUnrolled;
+    stage.loops[axis].kind = reads[0].arg(axis) == lanes ? LoopKind::kVectorized
+                                                         : LoopKind::kUnrolled;
     stage.loops[axis].marked_by = stage.compute_at.step;
   }
-  std::ranges::stable_sort(stage.order, {}, [&](int loop) { return stage.loops[loop].kind; });
+  std::ranges::stable_sort(stage.order, {},
+                           [&](int loop) { return stage.loops[loop].kind; });
 }
 
 absl::Status RootStep(const StepCall& call) {

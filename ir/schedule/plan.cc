@@ -105,10 +105,12 @@ bool IsDotProduct(const Stage& stage) {
   const Expr value = stage.values.front();
   return stage.kind == StageKind::kReduce &&
          stage.combiner == Combiner::Of(Op::kAdd, DType::kI32) &&
-         value.Is(Op::kMul) && std::ranges::all_of(value.args(), [](Expr factor) {
+         value.Is(Op::kMul) &&
+         std::ranges::all_of(value.args(), [](Expr factor) {
            if (!factor.Is(Op::kCast)) return false;
            const DType type = factor.arg(0).type();
-           return type == DType::kU8 || type == DType::kI8 || type == DType::kI16;
+           return type == DType::kU8 || type == DType::kI8 ||
+                  type == DType::kI16;
          });
 }
 

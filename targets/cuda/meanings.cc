@@ -12,7 +12,7 @@ namespace {
 
 int PerRegister(Expr e) { return 4 / ByteSize(e.type()); }
 
-void ShuffleXor(Invocation& warp) {
+void ShuffleXor(Execution& warp) {
   const auto mask = static_cast<int>(warp.call().integers()[0]);
   for (int lane = 0; lane < kWarpSize; ++lane) {
     warp.SetResult(lane, 0, warp.Operand(0, lane ^ mask, 0));
@@ -32,7 +32,7 @@ struct Line {
   }
 };
 
-void Mma(Invocation& warp) {
+void Mma(Execution& warp) {
   const Expr call = warp.call();
   const int n = PerRegister(call.arg(1));
   std::array<Line, 16> rows;
@@ -71,7 +71,7 @@ void Mma(Invocation& warp) {
   }
 }
 
-void LoadMatrices(Invocation& warp) {
+void LoadMatrices(Execution& warp) {
   const int n = PerRegister(warp.call());
   const bool transpose = warp.call().integers()[0] != 0;
   for (int lane = 0; lane < kWarpSize; ++lane) {
@@ -86,7 +86,7 @@ void LoadMatrices(Invocation& warp) {
   }
 }
 
-void CopyAsync(Invocation& warp) {
+void CopyAsync(Execution& warp) {
   for (int thread = 0; thread < warp.threads(); ++thread) {
     for (int e = 0; e < warp.call().lanes(); ++e) {
       warp.SetResult(thread, e, warp.Operand(0, thread, e));
@@ -94,9 +94,9 @@ void CopyAsync(Invocation& warp) {
   }
 }
 
-void Commit(Invocation& warp) { warp.CommitStores(); }
+void Commit(Execution& warp) { warp.CommitStores(); }
 
-void Wait(Invocation& warp) {
+void Wait(Execution& warp) {
   warp.WaitForStores(static_cast<int>(warp.call().integers()[0]));
 }
 

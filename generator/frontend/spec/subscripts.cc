@@ -167,8 +167,9 @@ absl::StatusOr<Tensor> Elaborator::Slice(const Syntax& slice,
         ProveInRange(*first, extent) && ProveInRange(*end - 1, extent)) {
       return Sliced(builder_, tensor, axis, *first, length);
     }
-    return Error(slice, "a slice that moves with a scan needs a fixed length "
-                        "and a step of 1, and must stay inside its axis");
+    return Error(slice,
+                 "a slice that moves with a scan needs a fixed length "
+                 "and a step of 1, and must stay inside its axis");
   }
   ABSL_ASSIGN_OR_RETURN(const Value sliced,
                         Apply(slice, "slice",

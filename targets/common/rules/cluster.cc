@@ -22,7 +22,10 @@ class Former {
  public:
   Former(const StageGraph& graph, const std::vector<bool>& open, int sink,
          const std::vector<int64_t>& sizes)
-      : graph_(graph), open_(open), inside_(graph.size()), shares_(graph.size()) {
+      : graph_(graph),
+        open_(open),
+        inside_(graph.size()),
+        shares_(graph.size()) {
     const Structure& stage = graph.stages[sink];
     Footprint tile = WholeFootprint(stage);
     for (int axis = 0; axis < stage.axes; ++axis) {
@@ -39,13 +42,14 @@ class Former {
     if (appetite == Appetite::kNone || cluster_.tiles() == 1) {
       return std::move(cluster_);
     }
-    // Stages that only share an input come after the producers that bring it in,
-    // and then bring producers of their own.
+    // Stages that only share an input come after the producers that bring it
+    // in, and then bring producers of their own.
     for (const bool siblings : {false, true}) {
       for (int i = graph_.size(); i-- > 0;) {
         const Structure& stage = graph_.stages[i];
         if (!open_[i] || inside_[i] || graph_.keeps_its_loops[i] ||
-            stage.kind == StageKind::kScatter || stage.kind == StageKind::kSort ||
+            stage.kind == StageKind::kScatter ||
+            stage.kind == StageKind::kSort ||
             (stage.is_contraction && appetite != Appetite::kAll)) {
           continue;
         }
@@ -62,7 +66,8 @@ class Former {
   }
 
  private:
-  void Touch(const Structure& stage, const Stream& stream, const Footprint& tile) {
+  void Touch(const Structure& stage, const Stream& stream,
+             const Footprint& tile) {
     const Footprint footprint = FootprintOf(stage, stream, tile);
     const auto [it, fresh] = cluster_.shared.try_emplace(
         stream.tensor.name, Cluster::Shared{stream.tensor, footprint});
@@ -77,7 +82,9 @@ class Former {
     double wanted = member.share;
     if (const int axis = stage.diagonal; axis >= 0) {
       member.share = 0.5;
-      wanted = (1 + static_cast<double>(member.tile[axis].length()) / static_cast<double>(stage.extents[axis])) / 2;
+      wanted = (1 + static_cast<double>(member.tile[axis].length()) /
+                        static_cast<double>(stage.extents[axis])) /
+               2;
     }
     for (int i = 0; i < member.stage; ++i) {
       if (std::ranges::count(graph_.readers[i], member.stage) == 0) continue;
@@ -114,8 +121,9 @@ class Former {
     }
     std::ranges::sort(sources);
     return std::ranges::adjacent_find(sources) == sources.end() &&
-           std::ssize(sources) == std::ranges::count_if(cluster_.counts,
-                                                        [](int64_t n) { return n > 1; });
+           std::ssize(sources) ==
+               std::ranges::count_if(cluster_.counts,
+                                     [](int64_t n) { return n > 1; });
   }
 
   // Whether a stage outside would have to run in the middle of the tile loop.
@@ -141,17 +149,18 @@ class Former {
     for (const Stream& store : stage.stores) {
       const auto it = cluster_.shared.find(store.tensor.name);
       if (it == cluster_.shared.end()) continue;
-      needed = Union(needed.value_or(it->second.footprint), it->second.footprint,
-                     store.tensor.shape);
+      needed = Union(needed.value_or(it->second.footprint),
+                     it->second.footprint, store.tensor.shape);
     }
     Footprint tile = WholeFootprint(stage);
     std::ranges::copy(*needed, tile.begin());
     if (stage.ordered >= 0) {
       tile[stage.ordered] = Reach::Whole(stage.extents[stage.ordered]);
     }
-    const bool escapes =
-        graph_.is_output[i] ||
-        !std::ranges::all_of(graph_.readers[i], [&](int r) { return inside_[r]; });
+    const bool escapes = graph_.is_output[i] ||
+                         !std::ranges::all_of(graph_.readers[i], [&](int r) {
+                           return inside_[r];
+                         });
     if (escapes) {
       if (CutsAlike(stage, tile) && !WouldSplitTheLoop(i)) {
         Add({i, Role::kJoined, std::move(tile)});
@@ -167,7 +176,8 @@ class Former {
   void AddSibling(int i) {
     const Structure& stage = graph_.stages[i];
     const bool reads_member = std::ranges::any_of(
-        cluster_.members, [&](const Member& m) { return graph_.Feeds(m.stage, i); });
+        cluster_.members,
+        [&](const Member& m) { return graph_.Feeds(m.stage, i); });
     if (reads_member || WouldSplitTheLoop(i)) return;
     for (const Stream& read : stage.reads) {
       const auto it = cluster_.shared.find(read.tensor.name);
@@ -191,7 +201,7 @@ class Former {
   const StageGraph& graph_;
   const std::vector<bool>& open_;
   std::vector<bool> inside_;
-std::vector<double> shares_;  // the most of each stage that a member needs
+  std::vector<double> shares_;  // the most of each stage that a member needs
   Cluster cluster_;
 };
 

@@ -39,8 +39,8 @@ struct Member {
   int stage = 0;
   Role role = Role::kJoined;
   Footprint tile;  // of all its variables
-// How much of that it computes, on average, if a triangle cuts it short.
-double share = 1;
+  // How much of that it computes, on average, if a triangle cuts it short.
+  double share = 1;
 };
 
 struct Cluster {

@@ -38,9 +38,10 @@ Reach ReachOf(Expr index, const Structure& stage, const Footprint& tile) {
   const Reach x = ReachOf(index.arg(0), stage, tile);
   if (k <= 0 || x.source == Reach::kStill) return anywhere;
   if (x.source >= 0 && x.step % k == 0) {
-    return index.Is(Op::kMod) ? anywhere
-                              : Reach{x.source, x.step / k, FloorDiv(x.first, k),
-                                      FloorDiv(x.last, k)};
+    return index.Is(Op::kMod)
+               ? anywhere
+               : Reach{x.source, x.step / k, FloorDiv(x.first, k),
+                       FloorDiv(x.last, k)};
   }
   const bool within = x.Partitions() && k % x.step == 0;
   if (index.Is(Op::kMod)) return within ? Wandering(x, x.length()) : anywhere;

@@ -13,8 +13,8 @@ namespace kiln {
 // The positions along one axis that a tile covers: `step` times the tile's
 // number along the axis `source` of the tiled stage, plus `first` to `last`.
 struct Reach {
-  static constexpr int kStill = -1;     // the same for every tile
-  static constexpr int kWanders = -2;   // it moves, but not by a fixed step
+  static constexpr int kStill = -1;    // the same for every tile
+  static constexpr int kWanders = -2;  // it moves, but not by a fixed step
 
   int source = kStill;
   int64_t step = 0;
@@ -24,7 +24,9 @@ struct Reach {
   static Reach Whole(int64_t extent) { return {kStill, 0, 0, extent - 1}; }
   int64_t length() const { return last - first + 1; }
   // Whether neighbouring tiles meet exactly, from position 0.
-  bool Partitions() const { return source >= 0 && first == 0 && length() == step; }
+  bool Partitions() const {
+    return source >= 0 && first == 0 && length() == step;
+  }
   // Whether every tile starts at a multiple of `n`.
   bool AlignedTo(int64_t n) const {
     return source != kWanders && step % n == 0 && first % n == 0;

@@ -57,8 +57,8 @@ struct Structure {
   double fold_ops = 0;
   double result_ops = 0;
   // An axis whose position decides where the domain ends, as in a triangle.
-int diagonal = -1;
-int totals = 0;        // how many values a reduction folds
+  int diagonal = -1;
+  int totals = 0;        // how many values a reduction folds
   int widest_bytes = 1;  // of the values in the innermost loop
   // A sum of i32 products of narrow integers, which `dot` can tensorize.
   bool is_dot = false;

@@ -11,7 +11,8 @@ namespace kiln {
 ScheduleWriter::ScheduleWriter(const Task& task, bool gpu)
     : plan_(StartPlan(task, gpu)) {}
 
-std::vector<std::string> ScheduleWriter::LoopsOf(const std::string& name) const {
+std::vector<std::string> ScheduleWriter::LoopsOf(
+    const std::string& name) const {
   const PlannedStage& stage = *plan_.Producer(name);
   std::vector<std::string> loops;
   loops.reserve(stage.order.size());
@@ -50,7 +51,8 @@ std::string ScheduleWriter::Fuse(const std::vector<std::string>& loops) {
     if (loop.empty()) continue;
     if (all.empty()) {
       all = loop;
-    } else if (std::string both = Fresh("l"); Add("fuse", {all, loop}, {both})) {
+    } else if (std::string both = Fresh("l");
+               Add("fuse", {all, loop}, {both})) {
       all = std::move(both);
     }
   }

@@ -34,8 +34,8 @@ class ScheduleWriter {
   // A name that starts with `stem` and is not yet in use.
   std::string Fresh(const std::string& stem);
 
-  // Divides a loop of `extent` turns. No step is needed, and one part is absent,
-  // if `factor` is 1 or covers it.
+  // Divides a loop of `extent` turns. No step is needed, and one part is
+  // absent, if `factor` is 1 or covers it.
   Parts Split(const std::string& loop, int64_t extent, int64_t factor);
   // One loop for those of `loops` that exist, which must be nested directly.
   std::string Fuse(const std::vector<std::string>& loops);

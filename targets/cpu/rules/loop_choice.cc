@@ -17,7 +17,8 @@ std::vector<Piece> Lengths(const LoopRequest& request, int var) {
   const int64_t extent = request.stage.extents[var];
   if (reach.source < 0) return {{reach.length(), 1}};
   const int64_t halo = std::max<int64_t>(reach.length() - reach.step, 0);
-  const int64_t count = std::max<int64_t>(CeilDiv(extent - halo, reach.step), 1);
+  const int64_t count =
+      std::max<int64_t>(CeilDiv(extent - halo, reach.step), 1);
   const int64_t last =
       std::clamp<int64_t>(extent - (count - 1) * reach.step, 1, reach.length());
   const double share = 1 / static_cast<double>(count);
@@ -80,11 +81,13 @@ std::vector<int> FoldOrder(const Structure& stage, int vector) {
   std::vector<int> order(stage.size() - stage.axes);
   std::iota(order.begin(), order.end(), stage.axes);
   // Constants and panels are packed to suit any order, so the others decide.
-const bool panels = stage.is_contraction && vector >= 0 && vector < stage.axes && !IsBatch(stage, vector);
+  const bool panels = stage.is_contraction && vector >= 0 &&
+                      vector < stage.axes && !IsBatch(stage, vector);
   std::ranges::stable_sort(order, std::greater<>(), [&](int var) {
     int64_t least = kUneven;
     for (const Stream& read : stage.reads) {
-      if (read.in_fold && !read.constant && read.Uses(var) && !(panels && read.Uses(vector))) {
+      if (read.in_fold && !read.constant && read.Uses(var) &&
+          !(panels && read.Uses(vector))) {
         least = std::min(least, std::abs(read.strides[var]));
       }
     }
