@@ -90,7 +90,7 @@ absl::StatusOr<Value> Reinterpret(Builder& b, std::string_view op,
   if (const auto* real = x.As<Real>()) return convert(type, real->value);
   if (const auto* scalar = x.As<Expr>()) return convert(type, *scalar);
   ABSL_ASSIGN_OR_RETURN(
-      const Tensor tensor,
+      Tensor tensor,
       ToTensor(b, x, IsFloat(type) ? std::optional(type) : std::nullopt));
   if (tensor.type == type) return tensor;
   if (const std::optional<Expr> literal = b.LiteralOf(tensor)) {

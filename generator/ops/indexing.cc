@@ -137,8 +137,8 @@ absl::StatusOr<Shape> SlicesShape(const Builder& b, const Tensor& x,
     return Invalid("has indices that do not fit its data: ",
                    b.Describe(indices), " and ", b.Describe(x));
   }
-  const Shape shape = Join({Part(indices.shape, 0, last),
-                            Part(x.shape, static_cast<int>(batch + depth))});
+  Shape shape = Join({Part(indices.shape, 0, last),
+                      Part(x.shape, static_cast<int>(batch + depth))});
   ABSL_RETURN_IF_ERROR(CheckShape(shape));
   return shape;
 }

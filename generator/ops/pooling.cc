@@ -185,7 +185,7 @@ absl::StatusOr<Tensor> MaxUnpool(Builder& b, const Tensor& x,
               [&](const Indices& k) {
                 return Indices{CheckedIndex(indices.At(k), count)};
               });
-  const Tensor y = Reshaped(b, flat, shape);
+  Tensor y = Reshaped(b, flat, shape);
   if (wanted == shape) return y;
   return b.Map("pad", wanted,
                [&](const Indices& i) { return ReadOr(y, i, zero); });

@@ -188,7 +188,7 @@ absl::Status Prepare(Builder& b, Layer& layer, int gates, Expr directions) {
 Tensor Project(Builder& b, const Layer& layer, Expr direction) {
   const Tensor& x = layer.x;
   const Shape shape = With(x.shape, 2, layer.w.shape[1]);
-  const Tensor product =
+  Tensor product =
       b.Reduce("projection", shape, {x.shape[2]}, Op::kAdd,
                [&](const Indices& i, const Indices& k) {
                  return WideProduct(x.At(With(i, 2, k[0])),

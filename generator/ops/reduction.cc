@@ -170,7 +170,7 @@ OpDef ArgReduction(std::string_view name, std::string_view doc, bool largest) {
         if (x.shape[axis] == Index(0)) {
           return Invalid("has nothing to choose from: ", b.Describe(given));
         }
-        const Tensor y =
+        Tensor y =
             CastTo(b, ExtremePosition(b, x, axis, largest, last), DType::kI64);
         if (!keepdims) return y;
         return Unsqueezed(b, y,

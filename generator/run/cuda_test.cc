@@ -207,7 +207,7 @@ TEST(StepsTest, ReductionsAcrossAnyNumberOfThreads) {
   for (const char* threads : {"8", "24", "32", "96", "200"}) {
     for (const char* axes : {"bind(ii, thread.y)\nbind(ki, thread.x)",
                              "bind(ii, thread.x)\nbind(ki, thread.z)"}) {
-      if (absl::StrContains(axes, ".z") && std::atoi(threads) > 64) continue;
+      if (absl::StrContains(axes, ".z") && std::stoi(threads) > 64) continue;
       EXPECT_EQ(one.Check(one.Lower(
                     absl::StrCat("io, ii = split(y.i, 4)\nbind(io, block.y)\n"
                                  "ko, ki = split(y.k, ",

@@ -194,7 +194,7 @@ class Tuner {
     if (!shop_.measurer.MayRun(target)) return false;
     if (target.gpu()) return true;
     ABSL_ASSIGN_OR_RETURN(std::string object, ObjectOf({}, target));
-    const absl::Status status =
+    absl::Status status =
         shop_.measurer
             .Run(std::make_shared<Binary>(std::move(object)),
                  std::make_shared<Workload>(), absl::Minutes(1))

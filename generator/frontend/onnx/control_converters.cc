@@ -73,7 +73,7 @@ absl::StatusOr<Tensors> Repeat(Builder& b, Expr turns, Tensors carries,
   const Expr turn = b.BeginLoop(turns);
   for (Tensor& carry : carries) carry = b.Carry(carry);
   const absl::StatusOr<Tensors> results = body(turn, carries);
-  const absl::Status status =
+  absl::Status status =
       results.ok() ? CheckCarries(b, carries, *results) : results.status();
   if (!status.ok()) {
     b.EndLoop(carries, {});

@@ -41,7 +41,7 @@ Converter Rowwise(std::string_view op) {
 
 Result MaxPool(OnnxNode& n) {
   const Value order = n.Take("storage_order");
-  ABSL_ASSIGN_OR_RETURN(const Value y, n.Forward("max_pool", {n.inputs}));
+  ABSL_ASSIGN_OR_RETURN(Value y, n.Forward("max_pool", {n.inputs}));
   if (!n.Wants(1)) return y;
   ABSL_ASSIGN_OR_RETURN(
       const Value indices,

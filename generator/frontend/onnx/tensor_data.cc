@@ -56,7 +56,7 @@ absl::StatusOr<fs::path> Locate(const std::string& location,
   std::error_code error;
   const fs::path folder = fs::absolute(model, error).parent_path();
   if (IsWithin(location) && location.find('\0') == std::string::npos) {
-    const fs::path file = fs::canonical(folder / location, error);
+    fs::path file = fs::canonical(folder / location, error);
     if (error || !fs::is_regular_file(file, error)) {
       return Invalid("has its data in \"", location,
                      "\", which is not a file in the model's folder");
@@ -95,7 +95,7 @@ absl::StatusOr<Array> ReadExternal(const onnx::TensorProto& proto,
                    " from offset ", offset, " of \"", location,
                    "\", which has ", size);
   }
-  const Array array(layout.type, layout.shape);
+  Array array(layout.type, layout.shape);
   std::ifstream file(path, std::ios::binary);
   file.seekg(static_cast<std::streamoff>(offset));
   if (!file.read(array.data<char>(), layout.bytes())) {
@@ -111,7 +111,7 @@ absl::StatusOr<Array> ReadField(const Field& field, const Layout& layout) {
     return Invalid("needs ", layout.elements, " values, but has ",
                    field.size());
   }
-  const Array array(layout.type, layout.shape);
+  Array array(layout.type, layout.shape);
   const size_t width = ByteSize(layout.type);
   for (int e = 0; e < field.size(); ++e) {
     std::memcpy(array.data<char>() + e * width, &field[e], width);
@@ -130,7 +130,7 @@ absl::StatusOr<Array> ReadBytes(const onnx::TensorProto& proto,
       return Invalid("needs ", layout.bytes(), " bytes, but has ",
                      proto.raw_data().size());
     }
-    const Array array(layout.type, layout.shape);
+    Array array(layout.type, layout.shape);
     absl::c_copy(proto.raw_data(), array.data<char>());
     return array;
   }
@@ -156,8 +156,7 @@ absl::StatusOr<Array> ReadOnnxTensor(const onnx::TensorProto& proto,
   ABSL_ASSIGN_OR_RETURN(
       const Layout layout,
       LayoutOf(proto.data_type(), {proto.dims().begin(), proto.dims().end()}));
-  ABSL_ASSIGN_OR_RETURN(const Array array,
-                        ReadBytes(proto, layout, model_path));
+  ABSL_ASSIGN_OR_RETURN(Array array, ReadBytes(proto, layout, model_path));
   if (array.type() == DType::kBool) {
     for (std::byte& byte : array.bytes()) {
       if (byte != std::byte{0}) byte = std::byte{1};
@@ -186,7 +185,7 @@ absl::StatusOr<Array> ReadOnnxTensor(const onnx::SparseTensorProto& proto,
   if (indices.size() != values.size() * std::ssize(extents)) {
     return Invalid("has sparse indices that do not match its values");
   }
-  const Array dense(layout.type, layout.shape);
+  Array dense(layout.type, layout.shape);
   const int64_t width = ByteSize(layout.type);
   int64_t next = 0;
   for (int64_t v = 0; v < values.size(); ++v) {

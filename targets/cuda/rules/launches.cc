@@ -216,6 +216,8 @@ class Proposer {
 
   // The maps that only a product's inner loop reads, and that it may as well
   // compute slice by slice. They leave `members` and join `stages`.
+  // `reader` is a copy, since it is one of `members`.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param)
   std::vector<const Structure*> TakeOperands(Member reader,
                                              std::vector<Member>& members,
                                              std::vector<int>& stages) const {

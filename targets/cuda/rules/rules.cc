@@ -46,10 +46,11 @@ void DivideReductions(ScheduleWriter& writer, const Machine& machine,
         RoundUp(CeilDiv(*longest, parts), *longest > 256 ? 32 : 1);
     const int64_t enough = int64_t{machine.processors} *
                            (MatrixForm::Of(stage) ? 128 * 128 : 1024);
+    const int64_t others =
+        Volume(extents.subspan(stage.axes)) / std::max<int64_t>(*longest, 1);
     if (chunk < *longest &&
         Volume(extents.first(stage.axes)) * parts <= enough &&
-        static_cast<double>(Volume(extents.subspan(stage.axes)) / *longest *
-                            chunk) >= kShortestChunk) {
+        static_cast<double>(others * chunk) >= kShortestChunk) {
       writer.Add("rfactor",
                  {writer.LoopsOf(stage.name)[longest - extents.begin()], chunk},
                  {writer.Fresh("partial")});
