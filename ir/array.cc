@@ -4,14 +4,22 @@
 #include <functional>
 #include <new>
 #include <numeric>
+#include <string_view>
 #include <utility>
 
 #include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 
 namespace kiln {
 namespace {
 
 constexpr std::align_val_t kAlignment{64};
+
+// Abseil's hashes differ from run to run.
+uint64_t Hash(std::string_view text) {
+  return std::hash<std::string_view>()(text);
+}
 
 int64_t ElementsIn(const std::vector<int64_t>& shape) {
   return std::reduce(shape.begin(), shape.end(), int64_t{1},
@@ -125,6 +133,18 @@ Array Array::Clone() const {
   Array result(type_, shape_);
   std::ranges::copy(bytes(), result.bytes().begin());
   return result;
+}
+
+Array Array::WithOrigin(std::string_view origin) const {
+  Array result = *this;
+  result.origin_ = Hash(origin) | 1U;
+  return result;
+}
+
+uint64_t Array::Identity() const {
+  return Hash(absl::StrCat(
+      replaceable() ? origin_ : Hash({data<char>(), bytes().size()}),
+      Name(type_), absl::StrJoin(shape_, ",")));
 }
 
 }  // namespace kiln

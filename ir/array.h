@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "ir/dtype.h"
@@ -46,10 +47,21 @@ class Array {
   Array Reshaped(std::vector<int64_t> shape) const;
   Array Clone() const;
 
+  // Whether these are external weights, or were computed from some. Other
+  // values will take their place after the build, so no code may depend on
+  // them.
+  bool replaceable() const { return origin_ != 0; }
+  // The same bytes, replaceable. `origin` tells them from any other such array.
+  Array WithOrigin(std::string_view origin) const;
+  // A hash of the type, the shape, and the origin if there is one or else the
+  // bytes. It is the same in every run.
+  uint64_t Identity() const;
+
  private:
   DType type_ = DType::kF32;
   std::vector<int64_t> shape_;
   int64_t size_ = 0;
+  uint64_t origin_ = 0;
   std::shared_ptr<std::byte> bytes_;
 };
 

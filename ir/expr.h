@@ -20,7 +20,7 @@ enum class Op : uint8_t {
   // Leaves.
   kConstant,  // real() for floats, integer() for the rest
   kVar,       // an index called name(), with 0 <= it < arg(0)
-  kSize,      // a run-time size called name(), with 0 <= it <= integer()
+  kSize,      // a run-time size called name(), within bounds(); see sizes.h
   kLocal,     // a value called name(): a Let's, or an operand of a combiner
 
   // Scalar indices. They have no kAdd, kSub or kNeg.

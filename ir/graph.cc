@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "ir/index.h"
+#include "ir/sizes.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -204,10 +205,7 @@ std::string ToString(const Function& function) {
   for (const Argument& input : function.inputs) inputs.push_back(input.tensor);
   Tensors outputs;
   for (const Argument& out : function.outputs) outputs.push_back(out.tensor);
-  std::string body;
-  for (const Expr size : function.sizes) {
-    absl::StrAppend(&body, "size ", size.name(), " <= ", size.integer(), "\n");
-  }
+  std::string body = Declarations(function.sizes);
   body += ToString(function.nodes);
   for (const Update& update : function.updates) {
     absl::StrAppend(&body, "update ", inputs[update.input].name, " = ",

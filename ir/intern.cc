@@ -77,7 +77,7 @@ Interval BoundsOf(const ExprNode& node) {
     case Op::kCheckedIndex:
       return {0, std::max<int64_t>(arg(1).max - 1, 0)};
     case Op::kSize:
-      return {0, node.integer};
+      return {node.integers.empty() ? 0 : node.integers[0], node.integer};
     case Op::kSum: {
       Interval sum = {Saturate(node.integer), Saturate(node.integer)};
       for (size_t i = 0; i < node.args.size(); ++i) {

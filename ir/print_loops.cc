@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ir/loops.h"
+#include "ir/sizes.h"
 
 namespace kiln {
 namespace {
@@ -70,10 +71,7 @@ std::string ToString(const Stmt& stmt) {
 std::string ToString(const Kernel& kernel) {
   constexpr auto kRoles = std::to_array<std::string_view>(
       {"input", "output", "const", "temporary"});
-  std::string text;
-  for (const Expr size : kernel.sizes) {
-    absl::StrAppend(&text, "size ", size.name(), " <= ", size.integer(), "\n");
-  }
+  std::string text = Declarations(kernel.sizes);
   for (const KernelArgument& argument : kernel.arguments) {
     absl::StrAppend(&text, kRoles[static_cast<size_t>(argument.role)], " ",
                     Declare(argument.buffer), "\n");

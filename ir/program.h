@@ -63,7 +63,7 @@ struct Action {
 struct Program {
   // The tensors in the C call's `buffers`; a pointer to each size follows them.
   int buffers = 0;
-  // kSize nodes. A value outside [0, bound] is an error status.
+  // kSize nodes. A value outside their bounds is an error status.
   std::vector<Expr> sizes;
   // No two alike. Calls give them their constants, so `values` there is unused.
   std::vector<Kernel> kernels;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "ir/index.h"
+#include "ir/sizes.h"
 #include "ir/visit.h"
 #include "re2/re2.h"
 
@@ -90,7 +91,7 @@ class Renamer {
     }
     task_.outer_sizes.push_back(outer);
     return task_.sizes.emplace_back(
-        Size(absl::StrCat("n", task_.sizes.size()), Bound(outer)));
+        Size(absl::StrCat("n", task_.sizes.size()), RangeOf(outer)));
   }
 
   Task& task_;
@@ -133,10 +134,7 @@ Task MakeTask(std::string name, const std::vector<TaskInput>& inputs,
 }
 
 std::string CanonicalText(const Task& task) {
-  std::string text;
-  for (const Expr size : task.sizes) {
-    absl::StrAppend(&text, "size ", size.name(), " <= ", size.integer(), "\n");
-  }
+  std::string text = Declarations(task.sizes);
   for (const auto& [tensor, constant] : task.inputs) {
     absl::StrAppend(&text, constant ? "const " : "input ", tensor.name, ": ",
                     TypeString(tensor), "\n");

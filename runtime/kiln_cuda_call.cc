@@ -63,8 +63,9 @@ class CudaCall {
   }
 
   int CheckArguments() {
-    for (std::int64_t i = 0, count = *next_++; i < count; ++i) {
-      if (Size(i) < 0 || Size(i) > *next_++) return KILN_BAD_RUNTIME_SIZE;
+    for (std::int64_t i = 0, count = *next_++; i < count; ++i, next_ += 2) {
+      if (Size(i) < next_[0] || Size(i) > next_[1])
+        return KILN_BAD_RUNTIME_SIZE;
     }
     const bool aligned = std::all_of(buffers_, sizes_, [](const void* buffer) {
       return ToDevice(buffer) % cuda_script::kBufferAlignment == 0;

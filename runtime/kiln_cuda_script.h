@@ -10,8 +10,8 @@
 //              position of a function for each function
 //   kernels    count, count x (name, threads x, y and z, shared bytes)
 //   constants  total bytes, count, count x (table entry, offset, bytes)
-//   function   buffers, workspace bytes, count, count x bound of a size,
-//              actions
+//   function   buffers, workspace bytes, count,
+//              count x (least and greatest value of a size), actions
 //   actions    any number of Action, then Action::kEnd
 //   address    Space, index of a buffer, value of an offset in bytes
 //   value      a tree of Value, operators first

@@ -25,10 +25,15 @@
 #include "ir/index.h"
 #include "ir/program.h"
 #include "ir/reference/random_inputs.h"
+#include "ir/sizes.h"
 #include "ir/visit.h"
 
 namespace kiln {
 namespace {
+
+int64_t Clamped(int64_t value, Expr size) {
+  return std::clamp(value, size.bounds().min, Bound(size));
+}
 
 std::string MissingExtern(const std::vector<Action>& actions) {
   for (const Action& action : actions) {
@@ -55,10 +60,10 @@ absl::Status CheckSizes(const std::map<std::string, int64_t>& sizes,
       for (const Expr size : function.sizes) {
         if (size.name() != name) continue;
         known = true;
-        if (value < 0 || value > Bound(size)) {
-          return absl::InvalidArgumentError(
-              absl::StrCat("--size gives `", name, "` as ", value,
-                           ", but it must be from 0 to ", Bound(size)));
+        if (!RangeOf(size).Holds(value)) {
+          return absl::InvalidArgumentError(absl::StrCat(
+              "--size gives `", name, "` as ", value, ", but it must be from ",
+              size.bounds().min, " to ", Bound(size)));
         }
       }
     }
@@ -126,7 +131,7 @@ std::vector<Substitution> Samples::Sizes(const Function& function) const {
     const std::vector<int64_t>& shape = given->second.shape();
     for (size_t i = 0; i < std::min(shape.size(), tensor.shape.size()); ++i) {
       if (const Expr extent = tensor.shape[i]; extent.Is(Op::kSize)) {
-        fixed.emplace(extent.name(), std::min(shape[i], Bound(extent)));
+        fixed.emplace(extent.name(), Clamped(shape[i], extent));
       }
     }
   }
@@ -138,10 +143,9 @@ std::vector<Substitution> Samples::Sizes(const Function& function) const {
       // Odd, so that it fills no tile, and different for each size.
       const int64_t middle = (Bound(size) / 2 + 2 * std::ssize(setting)) | 1;
       const int64_t values[] = {Bound(size), middle, 1};
-      setting.emplace_back(size,
-                           Index(fixed.contains(size.name())
-                                     ? fixed[size.name()]
-                                     : std::min(values[round], Bound(size))));
+      setting.emplace_back(size, Index(fixed.contains(size.name())
+                                           ? fixed[size.name()]
+                                           : Clamped(values[round], size)));
     }
     if (std::ranges::count(settings, setting) == 0) settings.push_back(setting);
   }

@@ -20,6 +20,7 @@
 #include "generator/emit/library.h"
 #include "ir/dtype.h"
 #include "ir/expr.h"
+#include "ir/sizes.h"
 
 namespace kiln {
 namespace {
@@ -68,7 +69,8 @@ std::string BuffersComment(const FunctionInfo& function) {
     add("out  ", output.name + ": " + TypeText(output));
   }
   for (const Expr size : function.sizes) {
-    add("size ", absl::StrCat(size.name(), ": int64_t <= ", size.integer()));
+    add("size ",
+        absl::StrCat(size.name(), ": int64_t ", ToString(RangeOf(size))));
   }
   return text + " */\n";
 }
@@ -207,13 +209,14 @@ $4$5  void* const buffers[] = {
       }
       absl::SubstituteAndAppend(
           &text,
-          "  if ($0 < 0 || $0 > $1) {\n"
+          "  if ($0 < $3 || $0 > $1) {\n"
           "    return ::kiln::Status(KILN_BAD_RUNTIME_SIZE, $2);\n  }\n",
           variable, size.integer(),
           Literal(absl::StrCat(
               function_.name, ": `", size.name(), "` must be ",
               sources.empty() ? "" : "stated by an argument's shape, and ",
-              "between 0 and ", size.integer())));
+              "between ", size.bounds().min, " and ", size.integer())),
+          size.bounds().min);
     }
     return text;
   }

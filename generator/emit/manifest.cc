@@ -8,6 +8,7 @@
 #include "generator/emit/library.h"
 #include "ir/dtype.h"
 #include "ir/expr.h"
+#include "ir/sizes.h"
 #include "nlohmann/json.hpp"
 
 namespace kiln {
@@ -30,7 +31,11 @@ Json ExtentJson(const Expr& extent) {
 }
 
 Json SizeJson(const Expr& size) {
-  return {{"name", size.name()}, {"bound", size.integer()}};
+  const SizeRange range = RangeOf(size);
+  Json json = {{"name", size.name()}, {"bound", range.bound}};
+  if (range.least > 0) json["min"] = range.least;
+  if (!range.typical.empty()) json["typical"] = range.typical;
+  return json;
 }
 
 Json ArgumentJson(const ArgumentInfo& argument) {

@@ -11,6 +11,7 @@
 #include "gtest/gtest.h"
 #include "ir/reference/evaluate.h"
 #include "ir/reference/random_inputs.h"
+#include "ir/sizes.h"
 #include "testdata/cases/cases.h"
 
 namespace kiln {
@@ -22,7 +23,7 @@ constexpr double kStep = 1e-6;
 // gradient for each f64 input.
 Function GradientOf(const Function& function) {
   Builder builder("gradient");
-  for (Expr size : function.sizes) builder.AddSize(size.name(), size.integer());
+  for (Expr size : function.sizes) builder.AddSize(size.name(), RangeOf(size));
   std::vector<Tensor> inputs;
   for (const auto& [name, tensor] : function.inputs) {
     builder.AddInput(name, tensor.type, tensor.shape);

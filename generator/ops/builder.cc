@@ -123,8 +123,8 @@ Builder::Builder(std::string name, std::string where)
   function_.where = std::move(where);
 }
 
-Expr Builder::AddSize(std::string_view name, int64_t bound) {
-  return function_.sizes.emplace_back(Size(Unique(name), bound));
+Expr Builder::AddSize(std::string_view name, const SizeRange& range) {
+  return function_.sizes.emplace_back(Size(Unique(name), range));
 }
 
 Tensor Builder::AddInput(std::string_view name, DType type, Shape shape) {
@@ -296,8 +296,10 @@ size_t Builder::ScopeFor(const Node& node) const {
 std::vector<Tensor> Builder::Place(Node node, size_t scope) {
   if (node.where.empty()) node.where = where_;
   const std::optional<LoopNode>& loop = scopes_[scope].loop;
+  const auto* constant = std::get_if<ConstantNode>(&node.op);
   const bool is_constant =
-      !loop && !std::holds_alternative<ExternNode>(node.op) &&
+      !loop && (constant == nullptr || !constant->values.replaceable()) &&
+      !std::holds_alternative<ExternNode>(node.op) &&
       !std::holds_alternative<SymbolicNode>(node.op) &&
       !std::holds_alternative<LoopNode>(node.op) &&
       absl::c_all_of(node.operands(),

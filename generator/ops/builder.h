@@ -15,6 +15,7 @@
 #include "ir/dtype.h"
 #include "ir/expr.h"
 #include "ir/graph.h"
+#include "ir/sizes.h"
 #include "ir/stage.h"
 
 namespace kiln {
@@ -38,7 +39,7 @@ class Builder {
 
   // The signature. Names are as the source spelt them, and may be any text.
 
-  Expr AddSize(std::string_view name, int64_t bound);
+  Expr AddSize(std::string_view name, const SizeRange& range);
   Tensor AddInput(std::string_view name, DType type, Shape shape);
   void AddOutput(std::string_view name, const Tensor& tensor);
   // On return from the function, the input `input` holds `tensor`.
@@ -109,7 +110,8 @@ class Builder {
   const std::deque<Node>& nodes() const { return scopes_.front().nodes; }
   // The value that a tensor made by Literal has everywhere.
   std::optional<Expr> LiteralOf(const Tensor& tensor) const;
-  // The values of `tensor`, if they depend only on constants.
+  // The values of `tensor`, if they depend only on constants that are not
+  // replaceable.
   std::optional<Array> ValueOf(const Tensor& tensor);
 
  private:

@@ -42,8 +42,9 @@ Key KeyOf(const Stage& stage) {
 void Merge(std::vector<Node>& nodes,
            const absl::flat_hash_set<std::string>& kept, Renaming& renaming) {
   absl::flat_hash_map<Key, std::vector<std::string>> stages;
-  absl::flat_hash_map<std::tuple<const std::byte*, DType, std::vector<int64_t>>,
-                      std::string>
+  absl::flat_hash_map<
+      std::tuple<const std::byte*, DType, std::vector<int64_t>, uint64_t>,
+      std::string>
       constants;
   std::vector<Node> distinct;
   for (Node& node : nodes) {
@@ -56,7 +57,8 @@ void Merge(std::vector<Node>& nodes,
     } else if (const auto* constant = std::get_if<ConstantNode>(&node.op)) {
       const Array& values = constant->values;
       const auto [it, is_new] = constants.try_emplace(
-          {values.bytes().data(), values.type(), values.shape()},
+          {values.bytes().data(), values.type(), values.shape(),
+           values.replaceable() ? values.Identity() : 0},
           constant->result);
       if (!is_new && !kept.contains(constant->result)) {
         renaming[constant->result] = it->second;

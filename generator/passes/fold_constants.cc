@@ -49,6 +49,7 @@ bool IsFormula(const Stage& stage) {
 
 // The value that every element has, if it should become a number; else empty.
 Expr NumberIn(const Array& array) {
+  if (array.replaceable()) return {};
   const auto bytes = array.bytes();
   const bool is_uniform_mask =
       array.type() == DType::kBool && array.size() > 0 &&

@@ -31,7 +31,8 @@ struct Band {
 
 std::optional<Band> BandOf(const Array& array) {
   const std::vector<int64_t>& shape = array.shape();
-  if (shape.size() < 2 || array.size() == 0) return std::nullopt;
+  if (shape.size() < 2 || array.size() == 0 || array.replaceable())
+    return std::nullopt;
   const int64_t rows = shape[shape.size() - 2];
   const int64_t columns = shape.back();
   if (rows < 2 || columns < 2) return std::nullopt;

@@ -45,7 +45,9 @@ std::optional<int64_t> UniformValue(const Node* node,
     return is_map ? stage->values[0].AsInt() : std::nullopt;
   }
   const auto* constant = std::get_if<ConstantNode>(&node->op);
-  if (constant == nullptr || constant->values.size() == 0) return std::nullopt;
+  if (constant == nullptr || constant->values.size() == 0 ||
+      constant->values.replaceable())
+    return std::nullopt;
   const Array& values = constant->values;
   for (int64_t i = 1; i < values.size(); ++i) {
     if (values.Integer(i) != values.Integer(0)) return std::nullopt;

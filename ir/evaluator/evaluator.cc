@@ -51,10 +51,11 @@ absl::Status CheckSizes(const std::vector<Expr>& sizes,
         "expected ", sizes.size(), " run-time sizes, not ", values.size()));
   }
   for (size_t i = 0; i < sizes.size(); ++i) {
-    if (values[i] < 0 || values[i] > sizes[i].integer()) {
+    const auto [least, bound] = sizes[i].bounds();
+    if (values[i] < least || values[i] > bound) {
       return absl::InvalidArgumentError(
           absl::StrCat("the size ", sizes[i].name(), " is ", values[i],
-                       ", outside [0, ", sizes[i].integer(), "]"));
+                       ", outside [", least, ", ", bound, "]"));
     }
   }
   return absl::OkStatus();

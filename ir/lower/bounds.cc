@@ -96,7 +96,8 @@ class Inference {
 
   absl::StatusOr<Bounds> Run(const std::set<std::string>& constants) && {
     for (const TaskInput& input : plan_.task->inputs) {
-      storage_[input.tensor.name] = Storage::Dense(input.tensor);
+      storage_[input.tensor.name] =
+          Storage::Dense(*plan_.FindTensor(input.tensor.name));
     }
     for (size_t i = plan_.stages.size(); i-- > 0;) {
       const PlannedStage& stage = plan_.stages[i];

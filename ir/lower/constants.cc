@@ -121,7 +121,7 @@ absl::StatusOr<std::map<std::string, Array>> EvaluateConstants(
 }
 
 bool HasSafePairs(const Array& weights) {
-  if (weights.type() != DType::kI8) return false;
+  if (weights.type() != DType::kI8 || weights.replaceable()) return false;
   constexpr int kMostWeight = std::numeric_limits<int16_t>::max() / 255;
   const int8_t* w = weights.data<int8_t>();
   for (int64_t i = 0; i + 1 < weights.size(); i += 2) {

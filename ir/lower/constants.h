@@ -21,8 +21,8 @@ std::set<std::string> ConstantStages(const Plan& plan);
 absl::StatusOr<std::map<std::string, Array>> EvaluateConstants(
     const Plan& plan, const std::set<std::string>& stages);
 
-// Whether `weights` is i8, and each of its aligned pairs times any two u8
-// values sums to something that fits an i16.
+// Whether `weights` is i8 and here to stay, and each of its aligned pairs times
+// any two u8 values sums to something that fits an i16.
 bool HasSafePairs(const Array& weights);
 
 }  // namespace kiln

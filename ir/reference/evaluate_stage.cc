@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "ir/index.h"
 #include "ir/reference/evaluate.h"
+#include "ir/reference/origin.h"
 #include "ir/reference/row_program.h"
 #include "ir/reference/rows.h"
 #include "ir/reference/sweep.h"
@@ -434,6 +435,7 @@ absl::StatusOr<std::vector<Array>> EvaluateStage(const Stage& stage,
   for (int i = 0; i < std::ssize(sized.results); ++i) {
     results.emplace_back(sized.result(i).type, ShapeAt(sized.result(i)));
   }
+  PassOnOrigins(sized, tensors, results);
   if (results[0].size() == 0) return results;
   const absl::Status status = StageEvaluator(sized, tensors, results).Run();
   if (status.ok()) return results;

@@ -29,6 +29,7 @@ constexpr Action kActions[] = {
     {"inline", 0, "s", InlineStep, "inline(stage)"},
     {"cache", 1, "st", CacheStep, "copy = cache(stage, tensor)"},
     {"widen", 1, "st", WidenStep, "copy = widen(stage, tensor)"},
+    {"merge", 0, "tn", MergeStep, "merge(tensor, axis)"},
     {"rfactor", 1, "ln", RfactorStep, "partial = rfactor(loop, chunk)"},
     {"winograd", 5, "sn", WinogradStep,
      "padded, tiles, filters, products, squares = winograd(stage, size)"},

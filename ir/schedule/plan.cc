@@ -81,7 +81,10 @@ std::optional<Tensor> Plan::FindTensor(std::string_view name) const {
                   producer->stage.shape()};
   }
   for (const TaskInput& input : task->inputs) {
-    if (input.tensor.name == name) return input.tensor;
+    if (input.tensor.name != name) continue;
+    const auto viewed = input_shapes.find(input.tensor.name);
+    if (viewed == input_shapes.end()) return input.tensor;
+    return Tensor{input.tensor.name, input.tensor.type, viewed->second};
   }
   return std::nullopt;
 }

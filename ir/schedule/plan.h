@@ -5,6 +5,7 @@
 // for each its loops, its place and its storage. No bounds are known yet.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -102,6 +103,8 @@ struct Plan {
   // A rewrite may use a formula that spreads a NaN or an infinity further than
   // the task's own would. Unless these tensors are finite, the task runs again.
   std::vector<std::string> must_be_finite = {};
+  // The inputs that a rewrite views in another shape.
+  std::map<std::string, std::vector<Expr>> input_shapes = {};
 
   bool IsOutput(std::string_view tensor) const;
   bool HasOutput(const PlannedStage& stage) const;

@@ -54,6 +54,7 @@ struct StepCall {
 absl::Status InlineStep(const StepCall& call);
 absl::Status CacheStep(const StepCall& call);
 absl::Status WidenStep(const StepCall& call);
+absl::Status MergeStep(const StepCall& call);
 absl::Status RfactorStep(const StepCall& call);
 absl::Status WinogradStep(const StepCall& call);
 absl::Status OnlineStep(const StepCall& call);

@@ -244,7 +244,9 @@ class ProgramEmitter : public Emitter {
       const Expr size = program_.sizes[i];
       Value* value =
           b.CreateLoad(b.getInt64Ty(), Argument(program_.buffers + i));
-      FailIf(b.CreateICmpUGT(value, b.getInt64(size.integer())),
+      const auto [least, bound] = size.bounds();
+      FailIf(b.CreateICmpUGT(b.CreateSub(value, b.getInt64(least)),
+                             b.getInt64(bound - least)),
              KILN_BAD_RUNTIME_SIZE);
       Bind(size, value);
     }

@@ -117,7 +117,7 @@ class TableWriter {
       program_ = &variant.programs[program_index_];
       Put(program_->buffers, program_->workspace_bytes(),
           program_->sizes.size());
-      for (Expr size : program_->sizes) Put(size.integer());
+      for (Expr size : program_->sizes) Put(size.bounds().min, Bound(size));
       WriteActions(program_->actions);
     }
   }

@@ -24,7 +24,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "generator/frontend/bindings.h"
 #include "generator/frontend/onnx/converters.h"
+#include "generator/frontend/onnx/initializers.h"
+#include "generator/frontend/onnx/interface.h"
 #include "generator/frontend/onnx/node.h"
 #include "generator/frontend/onnx/signature.h"
 #include "generator/frontend/onnx/tensor_data.h"
@@ -64,6 +67,14 @@ std::string DomainOf(const std::string& domain) {
 std::string OpOf(const NodeProto& node) {
   const std::string domain = DomainOf(node.domain());
   return absl::StrCat(domain, domain.empty() ? "" : ".", node.op_type());
+}
+
+std::vector<std::string> OutputNames(const GraphProto& graph) {
+  std::vector<std::string> names;
+  for (const onnx::ValueInfoProto& output : graph.output()) {
+    names.push_back(output.name());
+  }
+  return names;
 }
 
 // The values that a graph or a function's body can see.
@@ -193,27 +204,6 @@ absl::StatusOr<FunctionProto> SchemaBody(const Meaning& meaning,
   return body;
 }
 
-absl::StatusOr<OnnxInput> Declaration(const onnx::ValueInfoProto& info) {
-  if (!info.type().has_tensor_type()) {
-    return Unsupported("is a sequence, map or optional, not a tensor");
-  }
-  const onnx::TypeProto::Tensor& type = info.type().tensor_type();
-  OnnxInput input = {info.name(), {}, {}};
-  ABSL_ASSIGN_OR_RETURN(input.type, FromOnnxType(type.elem_type()));
-  if (!type.has_shape()) return Unsupported("has no declared rank");
-  for (const auto& size : type.shape().dim()) {
-    if (size.has_dim_value() && size.dim_value() >= 0) {
-      input.sizes.emplace_back(size.dim_value());
-    } else if (!size.dim_param().empty()) {
-      input.sizes.emplace_back(size.dim_param());
-    } else {
-      input.sizes.emplace_back(
-          absl::StrCat(input.name, ":", input.sizes.size()));
-    }
-  }
-  return input;
-}
-
 // Builds as much of a model as it can, so that one run finds every problem. A
 // problem that no output depends on does no harm.
 class Importer {
@@ -230,19 +220,33 @@ class Importer {
     }
   }
 
-  absl::StatusOr<Function> Run() && {
+  // `needed` gains the replaceable initializers whose values were wanted.
+  absl::StatusOr<Function> Run(const std::vector<Initializer>& initializers,
+                               std::set<std::string>& needed) && {
     const GraphProto& graph = model_.graph();
+    const OnnxInterface& interface = options_.interface;
     Scope scope;
     scope.ImportOpsets(model_.opset_import());
-    AddInitializers(graph, scope);
-    const bool has_signature = AddInputs(graph, scope);
-    const absl::StatusOr<Tensors> outputs = BuildGraph(graph, scope);
-    Record("the graph", outputs.status());
-    if (!outputs.ok() || !has_signature) return Summary();
-    for (int o = 0; o < graph.output_size(); ++o) {
-      b_.AddOutput(graph.output(o).name(), (*outputs)[o]);
+    AddInitializers(initializers, scope);
+    for (const Initializer& initializer : initializers) {
+      Cut(initializer.name, scope);
     }
-    return std::move(b_).Finish();
+    // A cut may do without the inputs that are at fault.
+    const bool has_signature = AddInputs(graph, scope) || interface.cuts();
+    const std::vector<std::string> names =
+        interface.outputs.empty() ? OutputNames(graph) : interface.outputs;
+    const absl::StatusOr<Tensors> outputs = BuildGraph(graph, names, scope);
+    Record("the graph", outputs.status());
+    needed.merge(needed_weights_);
+    if (!outputs.ok() || !has_signature) return Summary();
+    for (size_t o = 0; o < names.size(); ++o) {
+      b_.AddOutput(names[o], (*outputs)[o]);
+    }
+    absl::StatusOr<Function> function =
+        WithInterface(std::move(b_).Finish(), interface);
+    if (function.ok()) return function;
+    errors_ = {function.status()};
+    return Summary();
   }
 
  private:
@@ -250,6 +254,7 @@ class Importer {
     if (status.ok() || status == Reported()) return;
     std::string message = absl::StrCat(subject, " ", status.message());
     if (const std::optional<std::string> unknown = UnknownTensor(status)) {
+      needed_weights_.merge(signature_.WeightsBehind(*unknown));
       const std::set<std::string> inputs = signature_.InputsBehind(*unknown);
       if (options_.needed_inputs != nullptr) {
         options_.needed_inputs->insert(inputs.begin(), inputs.end());
@@ -281,18 +286,42 @@ class Importer {
     return AddConstant(b_, values);
   }
 
-  void AddInitializers(const GraphProto& graph, Scope& scope) {
-    const auto add = [&](const std::string& name, const auto& proto) {
+  void AddInitializers(const std::vector<Initializer>& initializers,
+                       Scope& scope) {
+    for (const auto& [name, values] : initializers) {
       b_.BeginAssignment(scope.NameOf(name), path_);
-      const absl::StatusOr<Tensor> tensor = ConstantOf(proto);
-      Record(absl::StrCat("initializer `", name, "`"), tensor.status());
-      scope.values[name] = tensor.ok() ? std::optional(*tensor) : std::nullopt;
-      if (tensor.ok()) b_.SetName(*tensor, scope.NameOf(name));
-    };
-    for (const auto& proto : graph.initializer()) add(proto.name(), proto);
-    for (const auto& proto : graph.sparse_initializer()) {
-      add(proto.values().name(), proto);
+      Record(absl::StrCat("initializer `", name, "`"), values.status());
+      std::optional<Tensor>& tensor = scope.values[name];
+      tensor = values.ok()
+                   ? std::optional(signature_.AddInitializer(name, *values))
+                   : std::nullopt;
+      if (tensor) b_.SetName(*tensor, scope.NameOf(name));
     }
+  }
+
+  // Makes the value `name` an input, if the model is cut there. It is like the
+  // tensor that it replaces, or if that could not be made, as it is declared.
+  void Cut(const std::string& name, Scope& scope) {
+    if (scope.parent != nullptr || !scope.caller.empty() ||
+        !absl::c_linear_search(options_.interface.inputs, name)) {
+      return;
+    }
+    std::optional<Tensor>& value = scope.values[name];
+    if (value) {
+      value = signature_.AddInput({name, value->type, value->shape});
+      return;
+    }
+    const auto& declared = model_.graph().value_info();
+    const auto info =
+        std::ranges::find(declared, name, &onnx::ValueInfoProto::name);
+    if (info != declared.end()) value = AddInput(*info);
+  }
+
+  std::optional<Tensor> AddInput(const onnx::ValueInfoProto& info) {
+    const absl::StatusOr<OnnxInput> input = Declaration(info);
+    Record(absl::StrCat("input `", info.name(), "`"), input.status());
+    b_.BeginAssignment(info.name(), path_);
+    return input.ok() ? signature_.Add(*input) : std::nullopt;
   }
 
   bool AddInputs(const GraphProto& graph, Scope& scope) {
@@ -300,21 +329,20 @@ class Importer {
     for (const onnx::ValueInfoProto& info : graph.input()) {
       const auto [entry, is_new] = scope.values.try_emplace(info.name());
       if (!is_new) continue;
-      const absl::StatusOr<OnnxInput> input = Declaration(info);
-      Record(absl::StrCat("input `", info.name(), "`"), input.status());
-      b_.BeginAssignment(info.name(), path_);
-      if (input.ok()) entry->second = signature_.Add(*input);
+      entry->second = AddInput(info);
       complete = complete && entry->second.has_value();
     }
     return complete;
   }
 
-  absl::StatusOr<Tensors> BuildGraph(const GraphProto& graph, Scope& scope) {
-    if (graph.output().empty()) return Invalid("has no outputs");
+  absl::StatusOr<Tensors> BuildGraph(const GraphProto& graph,
+                                     const std::vector<std::string>& names,
+                                     Scope& scope) {
+    if (names.empty()) return Invalid("has no outputs");
     ABSL_RETURN_IF_ERROR(BuildNodes(graph.node(), scope));
     Tensors outputs;
-    for (const onnx::ValueInfoProto& output : graph.output()) {
-      ABSL_ASSIGN_OR_RETURN(outputs.emplace_back(), scope.Find(output.name()));
+    for (const std::string& name : names) {
+      ABSL_ASSIGN_OR_RETURN(outputs.emplace_back(), scope.Find(name));
     }
     return outputs;
   }
@@ -332,11 +360,11 @@ class Importer {
                    .outer_names = outer.outer_names,
                    .prefix = outer.prefix,
                    .caller = outer.caller};
-    AddInitializers(graph, scope);
+    AddInitializers(ReadInitializers(graph, path_), scope);
     for (int i = 0; i < graph.input_size(); ++i) {
       scope.values[graph.input(i).name()] = inputs[i];
     }
-    return BuildGraph(graph, scope);
+    return BuildGraph(graph, OutputNames(graph), scope);
   }
 
   template <typename Nodes>
@@ -386,6 +414,7 @@ class Importer {
       value = results.ok() ? std::optional(*(*results)[o].As<Tensor>())
                            : std::nullopt;
       if (value) b_.SetName(*value, scope.NameOf(node.output(o)));
+      Cut(node.output(o), scope);
     }
   }
 
@@ -553,19 +582,53 @@ class Importer {
   int nesting_ = 0;
   int64_t nodes_ = 0;
   bool overflowed_ = false;
+  std::set<std::string> needed_weights_;
 };
 
-}  // namespace
-
-absl::StatusOr<Function> ImportOnnx(const std::string& path,
-                                    const OnnxOptions& options) {
+absl::StatusOr<onnx::ModelProto> ReadModel(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return Invalid(path, ": error: cannot open the file");
   onnx::ModelProto model;
   if (!model.ParseFromIstream(&file) || !model.has_graph()) {
     return Invalid(path, ": error: this is not an ONNX model, or is damaged");
   }
-  return Importer(path, model, options).Run();
+  return model;
+}
+
+}  // namespace
+
+absl::StatusOr<Function> ImportOnnx(const std::string& path,
+                                    const OnnxOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const onnx::ModelProto model, ReadModel(path));
+  std::vector<Initializer> given = ReadInitializers(model.graph(), path);
+  Bindings* bindings = options.bindings;
+  if (bindings != nullptr) Override(given, *bindings);
+  // Only building the graph shows which initializers it needs the values of.
+  for (std::set<std::string> needed;;) {
+    std::vector<Initializer> initializers = given;
+    if (bindings != nullptr && bindings->external_weights()) {
+      MakeReplaceable(initializers, model.graph(),
+                      bindings->NumberOfModel(path), needed);
+    }
+    const size_t before = needed.size();
+    absl::StatusOr<Function> function =
+        Importer(path, model, options).Run(initializers, needed);
+    if (function.ok() || needed.size() == before) return function;
+  }
+}
+
+absl::StatusOr<std::map<std::string, Array>> ReadOnnxWeights(
+    const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const onnx::ModelProto model, ReadModel(path));
+  std::map<std::string, Array> weights;
+  for (const auto& [name, values] : ReadInitializers(model.graph(), path)) {
+    if (!values.ok()) {
+      return Invalid(path, ": error: initializer `", name, "` ",
+                     values.status().message());
+    }
+    weights[name] = *values;
+  }
+  return weights;
 }
 
 }  // namespace kiln

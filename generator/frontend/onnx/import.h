@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "generator/frontend/bindings.h"
+#include "generator/frontend/onnx/interface.h"
 #include "ir/array.h"
 #include "ir/graph.h"
 
@@ -25,6 +27,10 @@ struct OnnxOptions {
   std::set<std::string>* needed_inputs = nullptr;
   // If set, gains the name of each input in order, even if the import fails.
   std::vector<std::string>* input_names = nullptr;
+  OnnxInterface interface = {};
+  // If set, its weights override the initializers of the same names, and it
+  // says whether initializers are replaceable.
+  Bindings* bindings = nullptr;
 };
 
 // Reads a model, with external data from its folder, as a function named after
@@ -33,6 +39,10 @@ struct OnnxOptions {
 // part of the model is beyond kiln.
 absl::StatusOr<Function> ImportOnnx(const std::string& path,
                                     const OnnxOptions& options = {});
+
+// The initializers of the model at `path`, to serve as weights.
+absl::StatusOr<std::map<std::string, Array>> ReadOnnxWeights(
+    const std::string& path);
 
 }  // namespace kiln
 

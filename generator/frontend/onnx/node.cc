@@ -105,7 +105,7 @@ int ToOnnxType(DType type) {
 }
 
 Tensor AddConstant(Builder& b, const Array& values) {
-  if (values.size() != 1) return b.Constant(values);
+  if (values.size() != 1 || values.replaceable()) return b.Constant(values);
   return b.Literal(ElementOf(values, 0), ToShape(values.shape()));
 }
 

@@ -9,6 +9,8 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "generator/frontend/bindings.h"
 #include "generator/frontend/onnx/node.h"
@@ -18,8 +20,30 @@
 #include "ir/expr.h"
 #include "ir/graph.h"
 #include "ir/stage.h"
+#include "onnx/onnx_pb.h"
 
 namespace kiln {
+
+absl::StatusOr<OnnxInput> Declaration(const onnx::ValueInfoProto& info) {
+  if (!info.type().has_tensor_type()) {
+    return Unsupported("is a sequence, map or optional, not a tensor");
+  }
+  const onnx::TypeProto::Tensor& type = info.type().tensor_type();
+  OnnxInput input = {info.name(), {}, {}};
+  ABSL_ASSIGN_OR_RETURN(input.type, FromOnnxType(type.elem_type()));
+  if (!type.has_shape()) return Unsupported("has no declared rank");
+  for (const auto& size : type.shape().dim()) {
+    if (size.has_dim_value() && size.dim_value() >= 0) {
+      input.sizes.emplace_back(size.dim_value());
+    } else if (!size.dim_param().empty()) {
+      input.sizes.emplace_back(size.dim_param());
+    } else {
+      input.sizes.emplace_back(
+          absl::StrCat(input.name, ":", input.sizes.size()));
+    }
+  }
+  return input;
+}
 
 std::optional<Tensor> Signature::Add(const OnnxInput& input) {
   if (options_.input_names != nullptr) {
@@ -39,9 +63,7 @@ std::optional<Tensor> Signature::Add(const OnnxInput& input) {
   }
   const auto constant = options_.constant_inputs.find(input.name);
   if (constant == options_.constant_inputs.end()) {
-    Tensor tensor = b_.AddInput(input.name, input.type, shape);
-    inputs_[tensor.name] = input.name;
-    return tensor;
+    return AddInput({input.name, input.type, shape});
   }
   Tensor tensor = AddConstant(b_, constant->second);
   if (tensor.type != input.type || tensor.shape != shape) {
@@ -50,6 +72,18 @@ std::optional<Tensor> Signature::Add(const OnnxInput& input) {
                               ", but its constant is ", TypeString(tensor)));
     return std::nullopt;
   }
+  return tensor;
+}
+
+Tensor Signature::AddInput(const Tensor& like) {
+  Tensor tensor = b_.AddInput(like.name, like.type, like.shape);
+  inputs_[tensor.name] = like.name;
+  return tensor;
+}
+
+Tensor Signature::AddInitializer(const std::string& name, const Array& values) {
+  Tensor tensor = AddConstant(b_, values);
+  if (values.replaceable()) weights_[tensor.name] = name;
   return tensor;
 }
 
@@ -66,16 +100,18 @@ Expr Signature::SizeNamed(const std::string& name, const std::string& input) {
   if (options_.used_params != nullptr) options_.used_params->insert(name);
   Bindings bindings;
   const absl::Status status = bindings.AddParam(name, param->second);
-  const auto [size, varies] =
+  const auto [size, range] =
       bindings.FindParam(name).value_or(Bindings::Param());
   if (!status.ok()) {
     errors_.push_back(Invalid(absl::StripPrefix(status.message(), "error: ")));
     return {};
   }
-  return entry->second = varies ? b_.AddSize(name, size) : Index(size);
+  return entry->second = range ? b_.AddSize(name, *range) : Index(size);
 }
 
-std::set<std::string> Signature::InputsBehind(const std::string& tensor) const {
+std::set<std::string> Signature::Behind(
+    const std::string& tensor,
+    const std::map<std::string, std::string>& sources) const {
   std::set<std::string> found;
   std::set<std::string> seen;
   std::vector<std::string> pending = {tensor};
@@ -83,7 +119,7 @@ std::set<std::string> Signature::InputsBehind(const std::string& tensor) const {
     const std::string name = pending.back();
     pending.pop_back();
     if (!seen.insert(name).second) continue;
-    if (const auto it = inputs_.find(name); it != inputs_.end()) {
+    if (const auto it = sources.find(name); it != sources.end()) {
       found.insert(it->second);
     } else if (const Node* node = b_.Definition(name)) {
       for (const std::string& operand : node->operands()) {

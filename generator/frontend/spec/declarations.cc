@@ -1,6 +1,7 @@
 // Params, consts, and calls of defs, funcs, externs and models.
 
 #include <algorithm>
+#include <cstdint>
 #include <functional>
 #include <ranges>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "generator/gradient/replay.h"
 #include "generator/ops/shapes.h"
 #include "ir/index.h"
+#include "ir/sizes.h"
 #include "ir/verify.h"
 #include "re2/re2.h"
 
@@ -21,6 +23,13 @@ namespace {
 using enum Declaration::Kind;
 
 constexpr int kMaxNotes = 4;
+
+// -1 if it is none.
+int64_t FixedInteger(const Value& value) {
+  const Expr* e = value.As<Expr>();
+  return e != nullptr && e->type() == DType::kIndex ? e->AsInt().value_or(-1)
+                                                    : -1;
+}
 
 }  // namespace
 
@@ -121,6 +130,8 @@ Elaborator::Result Elaborator::Param(const Declaration& param) {
     return Error(param.name, "`", name, "` has no value; give it one here or ",
                  "in `params` (--param=", name, "=...)");
   }
+  if (given && !given->range) return IntegerValue(given->value);
+  SizeRange range = given ? *given->range : SizeRange();
   if (!given) {
     ABSL_ASSIGN_OR_RETURN(Value value, Evaluate(param.value));
     const Expr* integer = value.As<Expr>();
@@ -129,14 +140,25 @@ Elaborator::Result Elaborator::Param(const Declaration& param) {
                    Describe(builder_, value), "; a `const` may be anything");
     }
     if (!param.is_bound) return value;
-    given = {integer->AsInt().value_or(0), true};
+    range.bound = FixedInteger(value);
   }
-  if (!given->is_bound) return IntegerValue(given->value);
-  if (given->value < 1 || given->value > kMaxElements) {
-    return Error(param.name, "the bound of `", name,
-                 "` must be a fixed integer from 1 to 2^40");
+  // What `params` leaves out is as the spec has it.
+  if (param.least && range.least == 0) {
+    ABSL_ASSIGN_OR_RETURN(const Value least, Evaluate(param.least));
+    range.least = FixedInteger(least);
   }
-  return builder_.AddSize(name, given->value);
+  if (param.typical && range.typical.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const Value typical, Evaluate(param.typical));
+    const List* list = typical.As<List>();
+    for (const Value& value : list != nullptr ? *list : List{typical}) {
+      const int64_t size = FixedInteger(value);
+      range.typical.push_back(
+          given ? std::min(std::max(size, range.least), range.bound) : size);
+    }
+  }
+  const absl::StatusOr<SizeRange> checked = CheckedRange(name, range);
+  if (!checked.ok()) return Error(param.name, checked.status().message());
+  return builder_.AddSize(name, *checked);
 }
 
 Elaborator::Result Elaborator::Const(const Declaration& constant) {
@@ -347,7 +369,7 @@ absl::StatusOr<Elaborator::List> Elaborator::CallExtern(
   return List(results.begin(), results.end());
 }
 
-// A size that the model leaves to run time takes any extent within its bound.
+// A size that the model leaves to run time takes any extent within its range.
 absl::StatusOr<Elaborator::List> Elaborator::CallModel(const Function& model,
                                                        const Syntax& call,
                                                        const List& inputs) {
@@ -359,7 +381,9 @@ absl::StatusOr<Elaborator::List> Elaborator::CallModel(const Function& model,
     given.push_back(tensor);
     for (int axis = 0; axis < std::min(tensor.rank(), wanted.rank()); ++axis) {
       const Expr size = wanted.shape[axis];
-      if (size.Is(Op::kSize) && Bound(tensor.shape[axis]) <= Bound(size) &&
+      const Interval extent = tensor.shape[axis].bounds();
+      if (size.Is(Op::kSize) && RangeOf(size).Holds(extent.min) &&
+          RangeOf(size).Holds(extent.max) &&
           std::ranges::count(sizes | std::views::keys, size) == 0) {
         sizes.emplace_back(size, tensor.shape[axis]);
       }

@@ -445,6 +445,12 @@ class Parser {
     if (declaration.is_bound || lexer_.Accept("=")) {
       ABSL_ASSIGN_OR_RETURN(declaration.value, Values());
     }
+    if (declaration.is_bound && lexer_.Accept("min")) {
+      ABSL_ASSIGN_OR_RETURN(declaration.least, Expression());
+    }
+    if (declaration.is_bound && lexer_.Accept("typical")) {
+      ABSL_ASSIGN_OR_RETURN(declaration.typical, Values());
+    }
     return absl::OkStatus();
   }
 
@@ -493,6 +499,19 @@ class Parser {
     }
     ABSL_RETURN_IF_ERROR(lexer_.Expect("as"));
     ABSL_ASSIGN_OR_RETURN(declaration.name, Name("a name for the model"));
+    ABSL_RETURN_IF_ERROR(TensorNames("from", declaration.cut_inputs));
+    return TensorNames("to", declaration.cut_outputs);
+  }
+
+  absl::Status TensorNames(std::string_view keyword,
+                           std::vector<std::string>& names) {
+    for (bool more = AcceptOnEitherLine(keyword); more;
+         more = lexer_.Accept(",")) {
+      lexer_.Accept(TokenKind::kNewline);
+      ABSL_ASSIGN_OR_RETURN(const Syntax name,
+                            String("the name of a tensor in quotes"));
+      names.push_back(name.text);
+    }
     return absl::OkStatus();
   }
 

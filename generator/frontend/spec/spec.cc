@@ -15,7 +15,7 @@
 #include "generator/frontend/onnx/import.h"
 #include "generator/frontend/spec/elaborator.h"
 #include "generator/frontend/spec/parser.h"
-#include "ir/index.h"
+#include "ir/sizes.h"
 
 namespace kiln {
 namespace {
@@ -44,27 +44,32 @@ class Loader {
             .first->second;
     ABSL_RETURN_IF_ERROR(spec::Parse(module));
     open_.push_back(&module);
-    const auto target = [&](const Declaration& import) {
-      return (path.parent_path() / import.value.text).lexically_normal();
-    };
     for (const Declaration& declaration : module.declarations) {
       if (declaration.name) {
         ABSL_RETURN_IF_ERROR(Show(declaration, declaration.name, module));
       } else {
-        ABSL_RETURN_IF_ERROR(
-            ImportSpec(declaration.value, target(declaration), module));
+        ABSL_ASSIGN_OR_RETURN(const auto target, Find(declaration, path));
+        ABSL_RETURN_IF_ERROR(ImportSpec(declaration.value, target, module));
       }
     }
     for (Declaration& declaration : module.declarations) {
       if (declaration.kind != kImport || !declaration.name) continue;
-      ABSL_RETURN_IF_ERROR(
-          ImportModel(declaration, target(declaration), module));
+      ABSL_ASSIGN_OR_RETURN(const auto target, Find(declaration, path));
+      ABSL_RETURN_IF_ERROR(ImportModel(declaration, target, module));
     }
     open_.pop_back();
     return &module;
   }
 
  private:
+  absl::StatusOr<std::filesystem::path> Find(
+      const Declaration& import, const std::filesystem::path& importer) const {
+    absl::StatusOr<std::filesystem::path> path =
+        bindings_.FindImport(importer.parent_path(), import.value.text);
+    if (path.ok()) return path;
+    return Error(import.value, std::string(path.status().message()));
+  }
+
   static absl::Status Show(const Declaration& declaration, const Syntax& at,
                            Module& module) {
     const std::string& name = declaration.name.text;
@@ -101,7 +106,10 @@ class Loader {
                            const std::filesystem::path& path,
                            const Module& module) {
     std::set<std::string> used;
-    OnnxOptions options = {.used_params = &used};
+    OnnxOptions options = {.used_params = &used,
+                           .interface = {.inputs = import.cut_inputs,
+                                         .outputs = import.cut_outputs},
+                           .bindings = &bindings_};
     for (const auto& [name, param] : bindings_.params())
       options.params[name] = param.Text();
     for (const auto& [name, declaration] : module.visible) {
@@ -110,7 +118,8 @@ class Loader {
           const Value value,
           spec::Elaborator(bindings_, *declaration).RootValue());
       const Expr size = std::get<Expr>(value);
-      options.params[name] = Bindings::Param{Bound(size), !size.AsInt()}.Text();
+      options.params[name] =
+          size.AsInt() ? ToString(size) : ToString(RangeOf(size));
     }
     absl::StatusOr<Function> model = ImportOnnx(path, options);
     if (!model.ok()) return Unreadable(import.value, model.status());

@@ -78,6 +78,11 @@ struct Declaration {
   Syntax name;                     // absent for the import of a spec
   std::optional<TypeSyntax> type;  // of a const
   bool is_bound = false;           // of a param: `<=`
+  Syntax least;                    // of such a param: after `min`
+  Syntax typical;                  // likewise, a number or a list
+  // Of the import of a model: the tensors after `from` and after `to`.
+  std::vector<std::string> cut_inputs;
+  std::vector<std::string> cut_outputs;
   // What follows `=`: a param's or a const's value, a weight's name, a def's
   // expression, an extern's symbol, or the path of an import.
   Syntax value;
