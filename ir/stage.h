@@ -78,8 +78,8 @@ struct DomainAxis {
 };
 
 // One computation: a tuple of tensors of one shape, defined by index
-// expressions. Only a map or a sort may have results of a half type; the others
-// work in f32 and are followed by a cast.
+// expressions. Only a map, a sort or a scatter that overwrites may have results
+// of a half type; the others work in f32 and are followed by a cast.
 struct Stage {
   StageKind kind = StageKind::kMap;
   // Tensor names. The first also names the stage.

@@ -31,9 +31,12 @@ absl::Status CheckForm(const Stage& stage) {
                                name, " needs a combiner for each result"));
   for (size_t i = 0; i < count; ++i) {
     const DType type = stage.values[i].type();
+    const bool overwrites =
+        kind == StageKind::kScatter &&
+        stage.combiner.combine[i] == Right(static_cast<int>(i), type);
     ABSL_RETURN_IF_ERROR(Require(
         type != DType::kIndex &&
-            (!folds ||
+            (!folds || overwrites ||
              (!IsHalf(type) && stage.combiner.combine[i].type() == type)),
         name, " cannot have a result of type ", Name(type)));
   }

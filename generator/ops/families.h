@@ -16,6 +16,7 @@ std::vector<OpDef> AssemblyOps();
 std::vector<OpDef> IndexingOps();
 std::vector<OpDef> ReductionOps();
 std::vector<OpDef> ProductOps();
+std::vector<OpDef> LinearAlgebraOps();
 std::vector<OpDef> ConvolutionOps();
 std::vector<OpDef> PoolingOps();
 std::vector<OpDef> ResamplingOps();

@@ -53,6 +53,7 @@ struct StepCall {
 // Rewrites.
 absl::Status InlineStep(const StepCall& call);
 absl::Status CacheStep(const StepCall& call);
+absl::Status RelayStep(const StepCall& call);
 absl::Status WidenStep(const StepCall& call);
 absl::Status MergeStep(const StepCall& call);
 absl::Status RfactorStep(const StepCall& call);
