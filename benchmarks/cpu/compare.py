@@ -32,10 +32,12 @@ def parse_flags() -> argparse.Namespace:
     )
     make.add_flags(parser)
     parser.add_argument(
+        "--width", action="store_true", help="every op family, and real models, instead"
+    )
+    parser.add_argument(
         "--peers",
         nargs="*",
         choices=PEERS,
-        default=list(PEERS),
         metavar="PEER",
         help=", ".join(PEERS),
     )
@@ -61,6 +63,8 @@ def parse_flags() -> argparse.Namespace:
     )
     args = parser.parse_args()
 
+    if args.peers is None:
+        args.peers = ["ort", "torch"] if args.width else list(PEERS)
     cores = len(os.sched_getaffinity(0))
     if not 0 < args.threads <= cores:
         parser.error(f"--threads must be between 1 and {cores}")
@@ -87,7 +91,12 @@ def read_models(args: argparse.Namespace, scratch: Path) -> list[Model]:
     directory = args.directory or scratch / "models"
     if not args.directory:
         log("writing the models")
-        make.write(directory, args.random_sizes, args.only)
+        if args.width:
+            import width  # which needs PyTorch
+
+            width.write(directory, args.only)
+        else:
+            make.write(directory, args.random_sizes, args.only)
     with open(directory / "workloads.tsv") as table:
         rows = [
             row

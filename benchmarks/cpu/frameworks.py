@@ -63,7 +63,8 @@ class Ort(Contender):
                 node("Reshape", [y + "'", y + "4d"], [y]),
             ]
 
-        yield "graph", lambda: self.session(model, feeds)
+        if model.graph.node:
+            yield "graph", lambda: self.session(model, feeds)
         if standard := translate.fuse_attention(model):
             standard.opset_import[0].version = 23
             yield "Attention", lambda: self.session(standard, feeds)
@@ -153,22 +154,35 @@ class Torch(Contender):
         return torch.__version__
 
     def variants(self, model: onnx.ModelProto, path: str, feeds: Tensors) -> Variants:
+        import width
+
         jit, ops = self.torch.jit, {node.op_type for node in model.graph.node}
         xs = tuple(map(self.torch.from_numpy, feeds.values()))
 
+        if (row := width.row_of(model)) == "":
+            return
+        case = width.rows()[row][1]() if row else None
+
         def traced(finish: Callable[[Any], Any], **options: bool) -> PythonCall:
-            module = finish(
-                jit.trace(translate.torch_module(model, **options), xs, check_trace=False)
+            module = (
+                width.Forward(case.function, **options)
+                if case
+                else translate.torch_module(model, **options)
             )
+            module = finish(jit.trace(module, xs, check_trace=False))
             return PythonCall(functools.partial(module.forward, *xs))
 
+        if case and case.gradient:
+            step = functools.partial(width.with_gradients, width.Forward(case.function), *xs)
+            yield "autograd", lambda: PythonCall(step)
+            return
         if twin := translate.torch_twin(model, ADAM):
             yield "operator", lambda: PythonCall(functools.partial(twin, *xs))
         if not any(op.startswith("QLinear") for op in ops):
             yield "frozen", lambda: traced(jit.freeze)
         if ops & {"Conv", "Gemm"}:
             yield "mkldnn", lambda: traced(jit.optimize_for_inference)
-        if "Conv" in ops:
+        if "Conv" in ops and xs[0].dim() == 4:
             yield "channels_last", lambda: traced(jit.freeze, channels_last=True)
 
 

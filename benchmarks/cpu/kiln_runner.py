@@ -30,8 +30,8 @@ DTYPES = dict(
 # Reaches the C ABI whatever the visibility of its symbols.
 ENTRY_SOURCE = """
 #include "k.h"
-extern "C" void* benchmark_entry() { return reinterpret_cast<void*>(&SYMBOL); }
-extern "C" const void* benchmark_context() { return kiln_default_context(); }
+void* benchmark_entry(void) { return (void*)&SYMBOL; }
+const void* benchmark_context(void) { return kiln_default_context(); }
 """
 
 
@@ -40,9 +40,11 @@ class Kernel(Call):
 
     def __init__(self, directory: Path, feeds: Tensors) -> None:
         [spec] = json.loads((directory / "k.json").read_text())["functions"]
-        target, sources = directory / "k.so", sorted(directory.glob("*.cc"))
-        command = ["g++", "-std=c++17", "-O2", "-shared", "-fPIC", f"-I{directory}", *sources]
-        command += [directory / "k.o", "-xc++", "-", "-pthread", "-ldl", "-o", target]
+        target, runtime = directory / "k.so", directory.parent / "libkiln_runtime.so"
+        flags = ["-O2", "-shared", "-fPIC", f"-I{directory}", "-pthread"]
+        if not runtime.exists():
+            execute("g++", "-std=c++17", *flags, *directory.glob("*.cc"), "-ldl", "-o", runtime)
+        command = ["gcc", *flags, directory / "k.o", runtime, "-xc", "-", "-o", target]
         execute(*command, input=ENTRY_SOURCE.replace("SYMBOL", spec["symbol"]))
         library = ctypes.CDLL(str(target))
         library.benchmark_entry.restype = library.benchmark_context.restype = ctypes.c_void_p
@@ -72,10 +74,11 @@ class Kiln(Contender):
     def variants(self, model: onnx.ModelProto, path: str, feeds: Tensors) -> Variants:
         def build() -> Kernel:
             directory, database = self.directory(), self.settings["database"]
+            spec = Path(path).with_suffix(".kiln")
             execute(
                 self.settings["kiln"],
                 "compile",
-                path,
+                spec if spec.exists() else path,
                 "--target=host",
                 "--name=k",
                 f"--out={directory}",

@@ -32,7 +32,7 @@ def write(directory: Path, seed: int | None, only: list[str] | None) -> None:
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--only", nargs="+", choices=suite.NAMES, metavar="NAME", help="workloads or classes"
+        "--only", nargs="+", metavar="PATTERN", help="for the names of workloads or classes"
     )
     parser.add_argument(
         "--random-sizes",

@@ -103,9 +103,11 @@ class Model:
         self.entries: dict[str, list[Entry]] = {}
         self.arity: Arity = len(model.graph.input), len(model.graph.output)
         self.int8 = any(node.op_type.startswith("QLinear") for node in model.graph.node)
-        self.expected = f"{scratch}/{self.name}.npz"
-        outputs = reference.evaluate(model, onnx_graph.inputs(model))
-        np.savez(self.expected, allow_pickle=False, **outputs)
+        self.expected = str(path.with_suffix(".npz"))
+        if not os.path.exists(self.expected):
+            self.expected = f"{scratch}/{self.name}.npz"
+            outputs = reference.evaluate(model, onnx_graph.inputs(model))
+            np.savez(self.expected, allow_pickle=False, **outputs)
 
     def load(self, worker: Worker) -> None:
         log(f"loading {worker.name} {self.name}")

@@ -61,7 +61,7 @@ class Server:
 
     def check(self, path: str, variant: str, poison: int) -> str | None:
         call, _, expected = self.entries[path, variant]
-        names = getattr(call, "output_names", expected)
+        names = getattr(call, "output_names", [x for x in expected if x != reference.SLACK])
         return reference.mismatch(dict(zip(names, call.results(poison), strict=True)), expected)
 
     def time(self, path: str, variant: str, budget: float) -> float:

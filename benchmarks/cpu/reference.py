@@ -8,7 +8,11 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from onnx_graph import Tensors
 
-TOLERANCE = 1e-4  # of |expected element| + RMS of the expected tensor
+# Of |expected element| + RMS of the expected tensor, by the bytes of a float.
+TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-10}
+
+
+SLACK = "(slack)"  # beside expected outputs: an error that any element may have
 
 
 def correlate(
@@ -83,6 +87,8 @@ def evaluate(model: onnx.ModelProto, feeds: Tensors) -> Tensors:
 
 def mismatch(results: Tensors, expected: Tensors) -> str | None:
     """Says how the named results differ from the expected ones; None if they agree."""
+    expected = dict(expected)
+    slack = expected.pop(SLACK, 0)
     if results.keys() != expected.keys():
         return f"outputs {list(results)}, not {list(expected)}"
     for name, want in expected.items():
@@ -92,7 +98,10 @@ def mismatch(results: Tensors, expected: Tensors) -> str | None:
         wide = want.astype(np.float64)
         error = np.abs(got - wide)
         if want.dtype.kind == "f":
-            bad = ~(error <= TOLERANCE * (np.abs(wide) + np.sqrt(np.mean(wide**2))))
+            bad = ~(
+                error
+                <= slack + TOLERANCES[want.itemsize] * (np.abs(wide) + np.sqrt(np.mean(wide**2)))
+            )
         elif want.dtype in (np.int8, np.uint8) and np.mean(error > 0) <= 0.01:
             bad = error > 1  # requantization may round a few near-ties the other way
         else:

@@ -60,9 +60,8 @@ class Row:
         self.ranked: dict[str, float] = {}  # peers' times less their overhead
         for peer in run.versions:
             self.cells[peer] = self.rank(peer, model, run.overhead(peer, model.arity))
-        self.floor, bound = floor(model, run.ceilings)
-        self.cells |= dict(
-            best="-", best_us="-", floor_us=figure(self.floor), bound=bound, headroom="-", noise="-"
+        self.cells |= dict.fromkeys(
+            ["best", "best_us", "floor_us", "bound", "headroom", "noise"], "-"
         )
         self.best, peer = min(
             ((time, peer) for peer, time in self.ranked.items()), default=(0.0, "")
@@ -72,9 +71,15 @@ class Row:
             self.cells |= dict(
                 best=f"{peer}:{entry.variant}",
                 best_us=figure(self.best),
-                headroom=f"{self.best / self.floor:.2f}",
                 noise=f"{noise:.0%}",
             )
+        self.headroom = None
+        if "flops" in model.row:
+            least, bound = floor(model, run.ceilings)
+            self.cells |= dict(floor_us=figure(least), bound=bound)
+            if self.ranked:
+                self.headroom = self.best / least
+                self.cells["headroom"] = f"{self.headroom:.2f}"
         if self.kiln:
             speedup = f"{self.best / self.kiln:.2f}" if self.ranked else "-"
             self.cells |= dict(kiln=figure(self.kiln), speedup=speedup)
@@ -139,8 +144,8 @@ def full_table(run: Run) -> Iterator[str]:
     for row in rows:
         yield "\t".join(row.cells.values())
 
-    for group, members in by_class([row for row in rows if row.ranked]).items():
-        yield f"# geometric mean headroom, {group}: {mean([r.best / r.floor for r in members])}"
+    for group, members in by_class([row for row in rows if row.headroom]).items():
+        yield f"# geometric mean headroom, {group}: {mean([r.headroom for r in members])}"
     if run.with_kiln:
         for group, speedup in class_speedups(rows):
             yield f"# geometric mean speedup, {group}: {speedup}"

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -90,8 +91,6 @@ SUITE: dict[str, dict[str, Case]] = {
     ),
 }
 
-NAMES = [*SUITE, *(name for cases in SUITE.values() for name in cases)]
-
 
 def selected(name: str, group: str, only: list[str] | None) -> bool:
-    return not only or name in only or group in only
+    return not only or any(re.fullmatch(pattern, x) for pattern in only for x in (name, group))

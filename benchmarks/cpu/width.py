@@ -1,0 +1,215 @@
+#!/usr/bin/env python3
+"""Writes the width benchmark's rows, which are exported from PyTorch, and finds them again.
+
+Beside each ONNX file, a .npz holds PyTorch's answers. A gradient's ONNX file is only a signature,
+and a .kiln beside it differentiates the exported function.
+"""
+
+import argparse
+import copy
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_graph
+import onnxruntime
+import reference
+import suite
+import torch
+import translate
+import width_cases
+import width_models
+from onnx import helper
+from onnxruntime import quantization
+from width_cases import Case
+
+ROW = "width"  # the metadata key of a row's name
+
+
+@functools.cache
+def rows() -> dict[str, tuple[str, Callable[[], Case]]]:
+    """Each row's class and maker, by name. Weights are the same in every process."""
+    torch.manual_seed(0)
+    found: dict[str, tuple[str, Callable[[], Case]]] = {}
+    for family in width_cases.FAMILIES:
+        by_scale = {scale: family(*sizes) for scale, sizes in width_cases.SCALES.items()}
+        for name in next(iter(by_scale.values())):
+            for scale, cases in by_scale.items():
+                found[f"{name}_{scale}"] = (
+                    family.__name__,
+                    functools.partial(cases.__getitem__, name),
+                )
+    return found | {
+        make.__name__: (group, make)
+        for group, makers in width_models.MODELS.items()
+        for make in makers
+    }
+
+
+class Forward(torch.nn.Module):
+    """A case's function, with dense results as kiln's are."""
+
+    def __init__(self, function: Callable[..., Any], channels_last: bool = False) -> None:
+        super().__init__()
+        self.function = function
+        if channels_last:
+            self.function = copy.deepcopy(function)
+            self.to(memory_format=torch.channels_last)
+        self.eval().requires_grad_(False)
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results = self.function(*inputs)
+        return tuple(y.contiguous() for y in (results if isinstance(results, tuple) else [results]))
+
+
+def with_gradients(forward: Forward, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+    with torch.enable_grad():
+        leaves = [x.detach().requires_grad_() for x in inputs[:-1]]
+        [y] = forward(*leaves)
+        return [y.detach(), *torch.autograd.grad(y, leaves, inputs[-1])]
+
+
+def row_of(model: onnx.ModelProto) -> str | None:
+    """The row that `model` was exported from; empty if it was adopted, and None if it is no row."""
+    return next((p.value for p in model.metadata_props if p.key == ROW), None)
+
+
+def differentiate(model: onnx.ModelProto, path: Path) -> None:
+    """Moves the graph to a file that a spec imports, and leaves the spec's signature."""
+    forward, graph = path.with_suffix(".forward.onnx"), model.graph
+    onnx.save(model, forward)
+    xs = [x.name for x in graph.input]
+    graph.ClearField("node")
+    graph.output.extend(onnx.ValueInfoProto(name=f"d{x.name}", type=x.type) for x in graph.input)
+    graph.input.add(name="head", type=graph.output[0].type)
+    arguments = ", ".join(f"{x.name}: f32{list(onnx_graph.signature(x)[0])}" for x in graph.input)
+    slopes = ", ".join(f"d{x}" for x in xs)
+    path.with_suffix(".kiln").write_text(
+        f'import "{forward.name}" as forward\n'
+        f"func step({arguments}) -> (y0, {slopes}) {{\n"
+        f"  y0 = forward({', '.join(xs)})\n"
+        f"  {slopes} = grad(y0, {', '.join(xs)}, head = head)\n}}\n"
+    )
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.feeds = (onnx_graph.inputs(model, seed) for seed in range(1, 4))
+
+    def get_next(self) -> onnx_graph.Tensors | None:
+        return next(self.feeds, None)
+
+
+def quantize(path: Path) -> onnx.ModelProto:
+    """Seven-bit weights, as ONNX Runtime advises: its AVX2 kernels saturate on eight."""
+    quantization.quantize_static(
+        path,
+        path,
+        Calibration(onnx.load(path)),
+        per_channel=True,
+        reduce_range=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+    return onnx.load(path)
+
+
+def foreign_answers(model: onnx.ModelProto) -> onnx_graph.Tensors:
+    """For a model that PyTorch cannot run: ONNX Runtime's answers, with no fused kernels."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [value.name for value in model.graph.output]
+    answers = dict(zip(names, session.run(None, onnx_graph.inputs(model)), strict=True))
+    last = next(node for node in model.graph.node if names[0] in node.output)
+    if last.op_type == "DequantizeLinear":
+        # A value near a tie rounds either way, and later layers spread that.
+        answers[reference.SLACK] = 3.5 * translate.constants(model)[last.input[1]]
+    return answers
+
+
+def save(model: onnx.ModelProto, answers: onnx_graph.Tensors, path: Path) -> None:
+    onnx.save(model, path)
+    np.savez(path.with_suffix(".npz"), allow_pickle=False, **answers)
+
+
+def adopt(model: onnx.ModelProto, path: Path) -> None:
+    """Takes a model of fixed sizes that has no PyTorch function."""
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in constants]
+    model.graph.ClearField("input")
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)  # before which initializers had to be inputs
+    helper.set_model_props(model, {ROW: ""})
+    save(model, foreign_answers(model), path)
+
+
+def export(case: Case, path: Path) -> None:
+    forward = Forward(case.function)
+    names = [f"x{i}" for i in range(len(case.inputs))]
+    samples = tuple(torch.from_numpy(np.zeros(x.shape, x.dtype)) for x in case.inputs)
+    results = {f"y{i}": y.numpy() for i, y in enumerate(forward(*samples))}
+    torch.onnx.export(
+        forward,
+        samples,
+        path,
+        input_names=names,
+        output_names=list(results),
+        opset_version=onnx_graph.OPSET,
+        dynamo=False,
+    )
+    model = onnx.load(path)
+    for value, y in zip(model.graph.output, results.values(), strict=True):
+        element = value.type.tensor_type.elem_type
+        value.type.CopyFrom(helper.make_tensor_type_proto(element, y.shape))
+    if case.quantized:
+        onnx.save(model, path)
+        return adopt(quantize(path), path)
+    if case.gradient:
+        differentiate(model, path)
+    ranges = {
+        f"range:{name}": "{} {}".format(*x.between)
+        for name, x in zip(names, case.inputs, strict=True)
+        if x.between
+    }
+    helper.set_model_props(model, ranges | {ROW: path.stem})
+
+    feeds = [torch.from_numpy(x) for x in onnx_graph.inputs(model).values()]
+    answers = with_gradients(forward, *feeds) if case.gradient else forward(*feeds)
+    outputs = zip(model.graph.output, answers, strict=True)
+    save(model, {value.name: y.numpy() for value, y in outputs}, path)
+
+
+def write(directory: Path, only: list[str] | None, others: Sequence[Path] = ()) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")
+    lines = ["name\tclass\n"]
+    for name, (group, make) in rows().items():
+        if suite.selected(name, group, only):
+            export(make(), directory / f"{name}.onnx")
+            lines.append(f"{name}\t{group}\n")
+    for source in others:
+        name = source.parent.name if source.stem == "model" else source.stem
+        adopt(onnx.load(source), directory / f"{name}.onnx")
+        lines.append(f"{name}\tothers\n")
+    (directory / "workloads.tsv").write_text("".join(lines))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", type=Path)
+    parser.add_argument(
+        "--only", nargs="+", metavar="PATTERN", help="for the names of rows or classes"
+    )
+    parser.add_argument(
+        "--onnx", nargs="+", type=Path, default=[], metavar="FILE", help="models of your own"
+    )
+    args = parser.parse_args()
+    write(args.directory, args.only, args.onnx)
+
+
+if __name__ == "__main__":
+    main()
