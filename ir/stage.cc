@@ -134,6 +134,14 @@ Stage Stage::Map(absl::FunctionRef<Expr(Expr)> change) const {
   return stage;
 }
 
+double Points(const Stage& stage) {
+  double points = 1;
+  for (const Expr var : stage.vars()) {
+    points *= static_cast<double>(Bound(var.arg(0)));
+  }
+  return points;
+}
+
 std::vector<Expr> ValuesAt(const Stage& stage,
                            const std::vector<Expr>& indices) {
   return Substitute(stage.values, Zip(stage.axes, indices));

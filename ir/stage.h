@@ -112,6 +112,9 @@ struct Stage {
   friend bool operator==(const Stage&, const Stage&) = default;
 };
 
+// How many times a stage's innermost statement runs, at most.
+double Points(const Stage& stage);
+
 // The results of `stage`, a map, at `indices`.
 std::vector<Expr> ValuesAt(const Stage& stage,
                            const std::vector<Expr>& indices);

@@ -364,7 +364,7 @@ class Inference {
                       ToString(b.extent), "; they must be made alike");
       }
       const bool ordered = stage.stage.kind == StageKind::kScan &&
-                           stage.order[i] == stage.stage.along;
+                           Uses(nest.AxisValues()[stage.stage.along], a.var);
       const bool at_once = a.kind != LoopKind::kSerial && !a.IsTile();
       if ((a.domain && at_once) || !a.intrinsic.empty() ||
           !b.intrinsic.empty() ||

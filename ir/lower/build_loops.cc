@@ -22,7 +22,7 @@ class Builder {
   Builder(const Plan& plan, const Bounds& bounds, CodeNotes& notes)
       : plan_(plan), bounds_(bounds), notes_(notes) {
     for (const BoundStage& stage : bounds.stages) {
-      code_.emplace_back(stage.nest, bounds.storage, notes);
+      code_.emplace_back(plan, stage.nest, bounds.storage, notes);
     }
   }
 

@@ -9,6 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "ir/index.h"
+#include "ir/lower/lane_index.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -66,14 +67,14 @@ class FactFinder {
   }
 
  private:
-  void Add(Expr node, Expr value, Expr margin) {
+  void Add(Expr node, Expr value, const std::vector<Expr>& margins) {
     if (node.node().reads_memory || (var_ && !Uses(node, var_)) ||
         std::ranges::count(facts_, node, &Fact::node) > 0 ||
         std::ranges::any_of(inner_, [&](Expr v) { return Uses(node, v); })) {
       return;
     }
     std::vector<Expr> parts;
-    AppendMargins(margin, parts);
+    for (const Expr margin : margins) AppendMargins(margin, parts);
     Fact fact = {node, value, {}};
     for (const Expr part : parts) {
       AppendMargins(SpanOf(part, tile_).min, fact.margins);
@@ -88,8 +89,22 @@ class FactFinder {
     if (guard.Is(Op::kAnd)) {
       for (const Expr part : guard.args()) AddGuard(part);
     } else if (guard.Is(Op::kLe) && guard.arg(0).type() == DType::kIndex) {
-      Add(guard, Bool(true), guard.arg(1) - guard.arg(0));
+      Add(guard, Bool(true), {guard.arg(1) - guard.arg(0)});
     }
+  }
+
+  void AddAddresses(const Stmt& vectorized) {
+    const Expr lane = vectorized->var;
+    Visit(vectorized, [&](const StmtNode& s) {
+      if (!s.value) return;
+      for (const Expr load : Collect(s.value, Op::kLoad)) {
+        const Expr index = AccessOf(load).index;
+        if (StrideOf(index, lane)) continue;
+        if (const auto straight = Straighten(index, lane)) {
+          Add(index, straight->index, straight->margins);
+        }
+      }
+    });
   }
 
   void Search(const Stmt& stmt) {
@@ -97,9 +112,10 @@ class FactFinder {
     if (IsTile(s)) {
       if (!s.value.AsInt()) {
         const Expr full = Index(Bound(s.value));
-        Add(s.value, full, s.value - full);
+        Add(s.value, full, {s.value - full});
       }
       tile_.push_back({s.var, {Index(0), Index(Bound(s.value) - 1)}});
+      if (s.loop == LoopKind::kVectorized) AddAddresses(stmt);
     } else if (BindsIndex(s)) {
       inner_.push_back(s.var);
     } else if (s.kind == StmtKind::kIf) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "ir/index.h"
 #include "ir/lower/bounds.h"
 #include "ir/lower/build_loops.h"
 #include "ir/lower/constants.h"
@@ -100,6 +101,13 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
   for (const auto& [name, values] : constants) {
     if (HasSafePairs(values)) facts.safe_pairs.insert(name);
     facts.constants.insert(name);
+  }
+  facts.reads_between_lanes = !options.gpu;
+  for (const TaskInput& input : task.inputs) {
+    const Tensor& tensor = input.tensor;
+    if (!options.gpu && !overwritten.contains(tensor.name)) {
+      facts.own_lengths[tensor.name] = Product(tensor.shape).bounds().min;
+    }
   }
   for (const auto& [name, storage] : bounds.storage) {
     const Buffer& buffer = storage.buffer();

@@ -9,6 +9,7 @@
 #include "ir/index.h"
 #include "ir/lower/gpu_code.h"
 #include "ir/lower/sort.h"
+#include "ir/lower/vectorize.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -37,6 +38,23 @@ int PaddedLanes(const Level& level) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(level.limit())));
 }
 
+constexpr int kSortLanes = 8;
+
+// How many positions from the start of each line of `sort` matter.
+int64_t PositionsRead(const Plan& plan, const PlannedStage& sort) {
+  const Stage& stage = sort.stage;
+  const int64_t all = Bound(stage.axes[stage.along].arg(0));
+  int64_t most = plan.HasOutput(sort) ? all : 0;
+  for (const PlannedStage* reader : plan.Readers(sort)) {
+    for (const Expr read : reader->reads()) {
+      if (std::ranges::count(stage.results, read.name()) == 0) continue;
+      most =
+          std::max(most, std::min(Bound(read.arg(stage.along)), all - 1) + 1);
+    }
+  }
+  return most;
+}
+
 }  // namespace
 
 Stmt StoreAll(const std::vector<Access>& targets, std::vector<Expr> values) {
@@ -44,7 +62,7 @@ Stmt StoreAll(const std::vector<Access>& targets, std::vector<Expr> values) {
   std::vector<Expr> locals;
   std::vector<Stmt> stores;
   for (size_t i = 0; i < targets.size(); ++i) {
-    locals.push_back(Local(absl::StrCat(targets[i].buffer, ".value"),
+    locals.push_back(Local(absl::StrCat(targets[i].buffer, ".value", i),
                            values[i].type(), values[i].lanes()));
     stores.push_back(Store(targets[i], locals[i]));
   }
@@ -66,9 +84,10 @@ bool FinishesInRegisters(const Nest& nest) {
   return RegisterFold(nest) == FirstFold(nest, nest.own);
 }
 
-StageCode::StageCode(const Nest& nest, const StorageMap& storage,
-                     CodeNotes& notes)
-    : nest_(nest),
+StageCode::StageCode(const Plan& plan, const Nest& nest,
+                     const StorageMap& storage, CodeNotes& notes)
+    : plan_(plan),
+      nest_(nest),
       stage_(nest.planned->stage),
       storage_(storage),
       notes_(notes),
@@ -240,6 +259,14 @@ Stmt StageCode::Innermost() const {
   if (stage_.kind == StageKind::kMap) {
     code = StoreAll(results, Values(stage_.values));
   } else if (stage_.kind == StageKind::kScan) {
+    std::vector<Expr> values = Values(stage_.values);
+    if (const Level& last = nest_.path.back();
+        last.kind == LoopKind::kVectorized &&
+        Uses(position[stage_.along], last.var)) {
+      position[stage_.along] =
+          Substitute(position[stage_.along], {{last.var, Index(0)}});
+      values[0] = PrefixOverLanes(stage_.combiner.combine[0].op(), values[0]);
+    }
     const Expr has_earlier = Le(1, position[stage_.along]);
     position[stage_.along] = position[stage_.along] - 1;
     std::vector<Expr> earlier;
@@ -248,7 +275,7 @@ Stmt StageCode::Innermost() const {
       earlier.push_back(Select(has_earlier, Load(access),
                                stage_.combiner.identity[earlier.size()]));
     }
-    code = StoreAll(results, stage_.combiner(earlier, Values(stage_.values)));
+    code = StoreAll(results, stage_.combiner(earlier, values));
   } else if (stage_.domain.empty()) {
     code = Finish(
         stage_.combiner(stage_.combiner.identity, Values(stage_.values)));
@@ -344,14 +371,18 @@ Stmt StageCode::Whole() const {
                    .length = stage_.axes[stage_.along].arg(0),
                    .values = Values(stage_.values),
                    .results = results,
-                   .spare = results,
-                   .before = LowerValue(stage_.before, {}, storage_)};
-  for (Access& access : line.spare) {
-    Buffer spare = storage_.at(access.buffer).buffer();
-    access.buffer = spare.name += ".spare";
-    notes_.temporaries.push_back(std::move(spare));
+                   .before = LowerValue(stage_.before, {}, storage_),
+                   .wanted = PositionsRead(plan_, *nest_.planned),
+                   .number = Index(0),
+                   .lines = 1,
+                   .lanes = plan_.gpu ? 1 : kSortLanes};
+  for (int i = 0; i < std::ssize(stage_.axes); ++i) {
+    if (i == stage_.along) continue;
+    const int64_t extent = Bound(stage_.axes[i].arg(0));
+    line.number = line.number * extent + nest_.AxisValues()[i];
+    line.lines *= extent;
   }
-  Stmt code = If(nest_.axes_guard, MergeSort(line));
+  Stmt code = If(nest_.axes_guard, Sort(line, notes_.temporaries));
   for (size_t i = nest_.path.size(); i-- > 0;) {
     if (std::cmp_not_equal(i, along)) code = Loop(i, std::move(code));
   }

@@ -26,7 +26,8 @@ struct CodeNotes {
 // The statements that one stage adds to a loop nest.
 class StageCode {
  public:
-  StageCode(const Nest& nest, const StorageMap& storage, CodeNotes& notes);
+  StageCode(const Plan& plan, const Nest& nest, const StorageMap& storage,
+            CodeNotes& notes);
 
   // How many of nest.path are loops: a tensorized one is part of Innermost().
   size_t levels() const;
@@ -55,6 +56,7 @@ class StageCode {
   Stmt StartAccumulators() const;
   Stmt EndAccumulators(int64_t elements) const;
 
+  const Plan& plan_;
   const Nest& nest_;
   const Stage& stage_;
   const StorageMap& storage_;

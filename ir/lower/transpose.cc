@@ -1,7 +1,7 @@
 #include "ir/lower/transpose.h"
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -17,46 +17,47 @@
 namespace kiln {
 namespace {
 
-// Vector units shuffle cheaply within groups of four lanes, and move whole
-// groups for free as they load and store.
-constexpr int kGroup = 4;
-using Quad = std::array<Expr, kGroup>;
-
-// Lanes `picks` of each group of a, then b.
-Expr ShuffleGroups(Expr a, Expr b, const std::array<int, kGroup>& picks) {
-  std::vector<int64_t> lanes;
-  for (int first = 0; first < a.lanes(); first += kGroup) {
-    for (const int pick : picks) {
-      lanes.push_back(first + pick % kGroup + pick / kGroup * a.lanes());
-    }
-  }
-  return Shuffle({a, b}, std::move(lanes));
+// Vector units shuffle cheaply within groups of 16 bytes, and move whole groups
+// for free as they load and store. This many lanes, at most, make one group.
+int WidestGroup(const Access& column) {
+  return std::min(std::max(16 / ByteSize(column.type), 4), column.lanes);
 }
 
-// Transposes the 4 x 4 matrix in each group of lanes.
-Quad Transpose(const Quad& v) {
-  const Expr low01 = ShuffleGroups(v[0], v[1], {0, 4, 1, 5});
-  const Expr high01 = ShuffleGroups(v[0], v[1], {2, 6, 3, 7});
-  const Expr low23 = ShuffleGroups(v[2], v[3], {0, 4, 1, 5});
-  const Expr high23 = ShuffleGroups(v[2], v[3], {2, 6, 3, 7});
-  return {ShuffleGroups(low01, low23, {0, 1, 4, 5}),
-          ShuffleGroups(low01, low23, {2, 3, 6, 7}),
-          ShuffleGroups(high01, high23, {0, 1, 4, 5}),
-          ShuffleGroups(high01, high23, {2, 3, 6, 7})};
+int GroupFor(size_t columns) {
+  return std::max(static_cast<int>(std::bit_ceil(columns)), 4);
+}
+
+// Transposes the square matrix in each group of v.size() lanes.
+std::vector<Expr> Transpose(std::vector<Expr> v) {
+  const int group = static_cast<int>(v.size());
+  const int lanes = v[0].lanes();
+  for (int round = 1; round < group; round *= 2) {
+    const std::vector<Expr> old = v;
+    for (int i = 0; i < group; ++i) {
+      std::vector<int64_t> picks;
+      picks.reserve(lanes);
+      for (int lane = 0; lane < lanes; ++lane) {
+        picks.push_back(lane % 2 * lanes + lane / group * group +
+                        (i % 2 * group + lane % group) / 2);
+      }
+      v[i] = Shuffle({old[i / 2], old[(i + group) / 2]}, std::move(picks));
+    }
+  }
+  return v;
 }
 
 // The first `width` elements of the row that lane `lane` of `column` is in.
-Access Row(Access column, int lane, int width) {
+Access Row(Access column, int lane, size_t width) {
   column.index = column.index + column.stride * lane;
   column.stride = Index(1);
-  column.lanes = kGroup;
-  column.active = width;
+  column.lanes = GroupFor(width);
+  column.active = static_cast<int>(width);
   return column;
 }
 
-bool IsColumn(const Access& access) {
-  const int64_t stride = access.stride.AsInt().value_or(kGroup);
-  return access.lanes % kGroup == 0 && access.mask == Bool(true) && stride > 2;
+bool IsColumn(const Access& access, int64_t least_stride) {
+  return access.lanes % 4 == 0 && access.mask == Bool(true) &&
+         access.stride.AsInt().value_or(least_stride) >= least_stride;
 }
 
 // A column, and the statement that first uses it.
@@ -65,7 +66,7 @@ struct Use {
   size_t statement = 0;
 };
 
-// Divides `uses` into runs of two to four neighbouring columns.
+// Divides `uses` into runs of neighbouring columns, from two to a group.
 std::vector<std::vector<Use>> Neighbours(const std::vector<Use>& uses) {
   std::vector<Expr> matrices;
   std::vector<std::map<int64_t, Use>> columns;
@@ -85,8 +86,9 @@ std::vector<std::vector<Use>> Neighbours(const std::vector<Use>& uses) {
   for (const std::map<int64_t, Use>& matrix : columns) {
     runs.emplace_back();
     for (const auto& [offset, use] : matrix) {
+      const int64_t group = WidestGroup(use.access);
       const int64_t widest =
-          std::min<int64_t>(kGroup, use.access.stride.AsInt().value_or(kGroup));
+          std::min(group, use.access.stride.AsInt().value_or(group));
       if (std::ssize(runs.back()) == widest || !matrix.contains(offset - 1)) {
         runs.emplace_back();
       }
@@ -95,6 +97,19 @@ std::vector<std::vector<Use>> Neighbours(const std::vector<Use>& uses) {
   }
   std::erase_if(runs, [](const auto& run) { return run.size() < 2; });
   return runs;
+}
+
+// One store for short rows that have no gaps between them.
+Stmt StoreInterleaved(Access first, std::vector<Expr> columns) {
+  const int width = static_cast<int>(columns.size());
+  std::vector<int64_t> picks(first.lanes * std::bit_ceil(columns.size()), -1);
+  for (int i = 0; i < first.active * width; ++i) {
+    picks[i] = i % width * first.lanes + i / width;
+  }
+  first.stride = Index(1);
+  first.lanes = static_cast<int>(picks.size());
+  first.active *= width;
+  return Store(first, Shuffle(std::move(columns), std::move(picks)));
 }
 
 // Rewrites one run of stores with no other statement between them.
@@ -111,11 +126,12 @@ class Transposer {
     for (size_t i = 0; i < stores_.size(); ++i) {
       const StmtNode& s = *stores_[i];
       written.insert(s.access.buffer);
-      if (IsColumn(s.access)) stores.push_back({s.access, i});
+      if (IsColumn(s.access, 2)) stores.push_back({s.access, i});
       for (const Expr e : ExprsOf(s)) {
         for (const Expr load : Collect(e, Op::kLoad)) {
           read.insert(load.name());
-          if (IsColumn(AccessOf(load))) loads.push_back({AccessOf(load), i});
+          // With shorter strides, whole loads and a shuffle do as well.
+          if (IsColumn(AccessOf(load), 4)) loads.push_back({AccessOf(load), i});
         }
       }
     }
@@ -156,18 +172,18 @@ class Transposer {
   void LoadRows(const std::vector<Use>& run) {
     const Access& column = run.front().access;
     const size_t first = std::ranges::min(run, {}, &Use::statement).statement;
-    Quad rows;
-    for (int r = 0; r < kGroup; ++r) {
+    const int group = GroupFor(run.size());
+    std::vector<Expr> rows(group);
+    for (int r = 0; r < group; ++r) {
       std::vector<Expr> groups;
-      for (int lane = r; lane < column.lanes; lane += kGroup) {
-        groups.push_back(
-            lane < column.active
-                ? Load(Row(column, lane, static_cast<int>(run.size())))
-                : Broadcast(IntConstant(column.type, 0), kGroup));
+      for (int lane = r; lane < column.lanes; lane += group) {
+        groups.push_back(lane < column.active
+                             ? Load(Row(column, lane, run.size()))
+                             : Broadcast(IntConstant(column.type, 0), group));
       }
       rows[r] = Name(Concat(std::move(groups)), first);
     }
-    const Quad columns = Transpose(rows);
+    const std::vector<Expr> columns = Transpose(rows);
     for (size_t c = 0; c < run.size(); ++c) {
       loaded_.emplace_back(Load(run[c].access), Name(columns[c], first));
     }
@@ -176,24 +192,27 @@ class Transposer {
   void StoreRows(const std::vector<Use>& run) {
     const Access& column = run.front().access;
     const size_t last = std::ranges::max(run, {}, &Use::statement).statement;
-    Quad columns;
-    for (size_t c = 0; c < kGroup; ++c) {
-      if (c >= run.size()) {
-        columns[c] = columns[0];
-        continue;
-      }
-      const size_t statement = run[c].statement;
-      columns[c] = Name(stores_[statement]->value, statement);
-      stores_[statement] = Block({});
+    std::vector<Expr> columns;
+    for (const Use& use : run) {
+      const Expr value = Broadcast(stores_[use.statement]->value, column.lanes);
+      columns.push_back(Name(value, use.statement));
+      stores_[use.statement] = Block({});
     }
-    Quad rows = Transpose(columns);
+    if (column.stride == Index(std::ssize(run)) &&
+        std::ssize(run) * ByteSize(column.type) < 16) {
+      stores_[last] = StoreInterleaved(column, std::move(columns));
+      return;
+    }
+    const int group = GroupFor(run.size());
+    columns.resize(group, columns[0]);
+    std::vector<Expr> rows = Transpose(std::move(columns));
     for (Expr& row : rows) row = Name(row, last);
     std::vector<Stmt> stores;
     stores.reserve(column.active);
     for (int lane = 0; lane < column.active; ++lane) {
       stores.push_back(
-          Store(Row(column, lane, static_cast<int>(run.size())),
-                Slice(rows[lane % kGroup], lane - lane % kGroup, kGroup)));
+          Store(Row(column, lane, run.size()),
+                Slice(rows[lane % group], lane - lane % group, group)));
     }
     stores_[last] = Block(std::move(stores));
   }

@@ -3,16 +3,22 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
 #include "ir/index.h"
+#include "ir/lower/lane_index.h"
+#include "ir/stage.h"
 #include "ir/visit.h"
 
 namespace kiln {
 namespace {
+
+constexpr char kPrefix[] = "prefix";
 
 bool IsEven(Expr index) { return Mod(index, 2) == Index(0); }
 
@@ -58,18 +64,6 @@ class Vectorizer {
     return extent_.AsInt() ? Bool(true) : Lt(var_, extent_);
   }
 
-  // A vector of one scalar for each active lane, then zeros.
-  template <typename Make>
-  Expr Gather(Make make) const {
-    std::vector<Expr> values;
-    std::vector<int64_t> lanes(lanes_, -1);
-    for (int lane = 0; lane < active_; ++lane) {
-      values.push_back(make(lane));
-      lanes[lane] = lane;
-    }
-    return Shuffle(std::move(values), std::move(lanes));
-  }
-
   // `e`, a scalar, made harmless where `runs` is false.
   static Expr Guarded(Expr e, Expr runs) {
     if (runs == Bool(true)) return e;
@@ -85,9 +79,98 @@ class Vectorizer {
     });
   }
 
-  Expr EachLane(Expr e, Expr guard) const {
-    const Expr guarded = Guarded(e, And(InLoop(), guard));
-    return Gather([&](int lane) { return AtLane(guarded, lane); });
+  // `e` for each active lane. Indices from data are worked out and checked in
+  // vectors.
+  std::vector<Expr> InEachLane(Expr e, Expr guard) {
+    Substitution checked;
+    for (const Expr index : Collect(e, Op::kCheckedIndex)) {
+      if (!Varies(index.arg(0)) || Varies(index.arg(1))) continue;
+      const Expr local =
+          Local(absl::StrCat("checked.", checked.size()), DType::kIndex);
+      e = Substitute(e, {{index, local}});
+      checked.emplace_back(local, CheckedIndices(index, guard));
+    }
+    e = Guarded(e, And(InLoop(), guard));
+    std::vector<Expr> scalars;
+    for (int lane = 0; lane < active_; ++lane) {
+      Substitution own = {{var_, Index(lane)}};
+      for (const auto& [local, indices] : checked) {
+        own.emplace_back(local, Slice(indices, lane, 1));
+      }
+      scalars.push_back(Substitute(e, own));
+    }
+    return scalars;
+  }
+
+  Expr CheckedIndices(Expr index, Expr guard) {
+    const Expr data = Broadcast(Value(index.arg(0), guard), lanes_);
+    const Expr runs =
+        And(Lt(Ramp(Index(0), Index(1), lanes_), Min(extent_, active_)),
+            Mask(guard));
+    return CheckedIndex(extent_ == Index(lanes_) && guard == Bool(true)
+                            ? data
+                            : Select(runs, data, Like(data, 0)),
+                        index.arg(1));
+  }
+
+  // A vector of one scalar for each active lane, then zeros.
+  Expr EachLane(Expr e, Expr guard) {
+    std::vector<Expr> values = InEachLane(e, guard);
+    if (const Expr joined = JoinLoads(values)) return joined;
+    std::vector<int64_t> lanes(lanes_, -1);
+    std::iota(lanes.begin(), lanes.begin() + active_, 0);
+    return Shuffle(std::move(values), std::move(lanes));
+  }
+
+  // The same as a shuffle of a few contiguous loads, if the lanes allow it.
+  Expr JoinLoads(const std::vector<Expr>& values) const {
+    const auto is_read = [](Expr e) {
+      return e.Is(Op::kLoad) && AccessOf(e).mask != Bool(false);
+    };
+    const auto first = std::ranges::find_if(values, is_read);
+    if (!facts_.reads_between_lanes || first == values.end()) return {};
+    Access access = AccessOf(*first);
+    std::vector<Expr> indices;
+    for (const Expr e : values) {
+      if (!e.Is(Op::kLoad)) return {};
+      if (!is_read(e)) continue;
+      if (AccessOf(e).mask != access.mask) return {};
+      indices.push_back(AccessOf(e).index);
+    }
+    const std::vector<LaneRun> runs = RunsHolding(indices, lanes_);
+    if (2 * runs.size() > indices.size()) return {};
+    std::vector<Expr> loads;
+    std::vector<int64_t> picks(lanes_, -1);
+    for (const auto& [start, length] : runs) {
+      for (int lane = 0; lane < active_; ++lane) {
+        const auto at = (AccessOf(values[lane]).index - start).AsInt();
+        if (is_read(values[lane]) && at && *at >= 0 && *at < length) {
+          picks[lane] = std::ssize(loads) * lanes_ + *at;
+        }
+      }
+      access.index = start;
+      access.lanes = lanes_;
+      access.active = static_cast<int>(length);
+      loads.push_back(Load(Whole(access)));
+    }
+    return Shuffle(std::move(loads), std::move(picks));
+  }
+
+  // In each step, the upper half of every run takes in the lower half's last.
+  Expr Prefix(Expr x, Op op) const {
+    const Combiner combiner = Combiner::Of(op, x.type());
+    x = Broadcast(x, lanes_);
+    for (int half = 1; half < lanes_; half *= 2) {
+      std::vector<int64_t> picks;
+      picks.reserve(lanes_);
+      for (int lane = 0; lane < lanes_; ++lane) {
+        picks.push_back((lane & half) != 0 ? (lane & -half) - 1
+                                           : lanes_ + lane);
+      }
+      const Expr nothing = Broadcast(combiner.identity[0], lanes_);
+      x = Apply(op, {Shuffle({x, nothing}, std::move(picks)), x});
+    }
+    return x;
   }
 
   // `access` for all turns, unless its addresses are not evenly spaced.
@@ -208,6 +291,9 @@ class Vectorizer {
 
   Expr Compute(Expr e, Expr guard) {
     if (e.Is(Op::kLoad)) return ConvertLoad(e, guard);
+    if (e.Is(Op::kCall) && e.name() == kPrefix) {
+      return Prefix(Value(e.arg(0), guard), static_cast<Op>(e.integers()[0]));
+    }
     if (e.Is(Op::kDot)) {
       const Expr a = Interleave(e.arg(1), guard, !Varies(e.arg(2)));
       const Expr b = Interleave(e.arg(2), guard, !Varies(e.arg(1)));
@@ -260,6 +346,10 @@ class Vectorizer {
 };
 
 }  // namespace
+
+Expr PrefixOverLanes(Op op, Expr value) {
+  return Call(kPrefix, value.type(), 1, {value}, {static_cast<int64_t>(op)});
+}
 
 Stmt Unroll(const Stmt& stmt) {
   const StmtNode& s = *stmt;

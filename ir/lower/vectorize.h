@@ -22,7 +22,12 @@ struct VectorFacts {
   // one is loaded whole where that stays inside it.
   std::map<std::string, int64_t> own_lengths = {};
   std::set<std::string> constants = {};
+  // Whether a load may also take the elements between those that lanes want.
+  bool reads_between_lanes = false;
 };
+
+// For use in a vectorized loop: `value` folded by `op` over the turns so far.
+Expr PrefixOverLanes(Op op, Expr value);
 
 // Replaces each vectorized loop by statements on vectors, whose lanes are the
 // loop's limit rounded up to a power of two.

@@ -83,8 +83,12 @@ absl::Status Mark(const StepCall& call, const LoopHandle& handle, LoopKind kind,
 absl::Status SplitStep(const StepCall& call) {
   const LoopHandle handle = call.LoopAt(0);
   ABSL_RETURN_IF_ERROR(call.RequireFree(handle));
-  ABSL_RETURN_IF_ERROR(RequireUnordered(call, handle));
   PlannedStage& stage = *handle.stage;
+  // Once only, so that the parts' numbers are in the order of their nesting.
+  if (stage.stage.kind != StageKind::kScan ||
+      handle.id() != stage.stage.along) {
+    ABSL_RETURN_IF_ERROR(RequireUnordered(call, handle));
+  }
   const bool domain = handle.loop().domain;
   const int outer = AddLoop(stage, call.step.results[0], domain);
   const int inner = AddLoop(stage, call.step.results[1], domain);
@@ -160,7 +164,9 @@ absl::Status UnrollStep(const StepCall& call) {
 
 absl::Status VectorizeStep(const StepCall& call) {
   const LoopHandle handle = call.LoopAt(0);
-  ABSL_RETURN_IF_ERROR(RequireUnordered(call, handle));
+  if (!IsAssociativeScan(handle.stage->stage)) {
+    ABSL_RETURN_IF_ERROR(RequireUnordered(call, handle));
+  }
   return Mark(call, handle, LoopKind::kVectorized);
 }
 

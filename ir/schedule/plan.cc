@@ -1,6 +1,7 @@
 #include "ir/schedule/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <utility>
 
@@ -115,6 +116,15 @@ bool IsDotProduct(const Stage& stage) {
            return type == DType::kU8 || type == DType::kI8 ||
                   type == DType::kI16;
          });
+}
+
+bool IsAssociativeScan(const Stage& stage) {
+  return stage.kind == StageKind::kScan &&
+         std::ranges::any_of(std::array{Op::kAdd, Op::kMul, Op::kMin, Op::kMax},
+                             [&](Op op) {
+                               return stage.combiner ==
+                                      Combiner::Of(op, stage.values[0].type());
+                             });
 }
 
 bool IsInRange(Expr read, const std::vector<Expr>& shape) {

@@ -122,6 +122,10 @@ struct Plan {
 // Whether `stage` is an i32 sum of products of two u8, i8 or i16 values.
 bool IsDotProduct(const Stage& stage);
 
+// Whether `stage` is a running sum, product, minimum or maximum, whose terms
+// may be grouped in any way.
+bool IsAssociativeScan(const Stage& stage);
+
 // Whether every index of `read` provably lies inside `shape`.
 bool IsInRange(Expr read, const std::vector<Expr>& shape);
 

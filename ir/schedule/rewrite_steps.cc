@@ -170,12 +170,6 @@ absl::Status ReadCopy(const StepCall& call, DType type) {
   return absl::OkStatus();
 }
 
-int64_t Points(const Stage& stage) {
-  std::vector<Expr> limits = stage.vars();
-  for (Expr& limit : limits) limit = limit.arg(0);
-  return Bound(Product(limits));
-}
-
 bool InliningRepeatsNoWork(const Plan& plan, const PlannedStage& map) {
   if (std::ranges::all_of(map.stage.values, [](Expr value) {
         return value.Is(Op::kRead) || value.Is(Op::kConstant);

@@ -118,6 +118,60 @@ Value* EmitX86FloatToInteger(Emitter& emitter, Expr e) {
                         IntegerOf(type, Highest(to).integer()), result);
 }
 
+// Before AVX-512, only 32-bit results convert in vectors. Most values fit.
+Value* EmitX86FloatToI64(Emitter& emitter, Expr e) {
+  Builder& b = emitter.builder();
+  const Expr x = e.arg(0);
+  return emitter.EmitChoice(
+      AllLanes(b, emitter.Emit(Lt(Apply(Op::kAbs, {x}), 0x1p31))),
+      [&] {
+        return b.CreateSExt(
+            b.CreateFPToSI(emitter.Emit(x),
+                           emitter.TypeOf(DType::kI32, e.lanes())),
+            emitter.TypeOf(DType::kI64, e.lanes()));
+      },
+      [&] { return EmitX86FloatToInteger(emitter, e); });
+}
+
+bool IsLogic(Expr e) {
+  return e.type() == DType::kBool && e.op() >= Op::kAnd && e.op() <= Op::kNot;
+}
+
+// Some lanes of a condition, from those lanes of what it compares.
+Expr PartOf(Expr condition, int first, int lanes) {
+  const bool compares = condition.op() >= Op::kEq && condition.op() <= Op::kLe;
+  if (!compares && !IsLogic(condition)) return Slice(condition, first, lanes);
+  std::vector<Expr> args = condition.args();
+  for (Expr& arg : args) {
+    arg = compares ? Slice(arg, first, lanes) : PartOf(arg, first, lanes);
+  }
+  return Apply(condition.op(), std::move(args));
+}
+
+// LLVM would pack the masks of several registers into one to combine them, and
+// then unpack them again.
+Value* SelectInEachRegister(Emitter& emitter, const Machine& machine, Expr e) {
+  const int lanes = machine.vector_bytes / ByteSize(e.type());
+  if (e.lanes() <= lanes || e.type() == DType::kIndex || !IsLogic(e.arg(0))) {
+    return nullptr;
+  }
+  std::vector<Expr> parts;
+  for (int first = 0; first < e.lanes(); first += lanes) {
+    parts.push_back(Select(PartOf(e.arg(0), first, lanes),
+                           Slice(e.arg(1), first, lanes),
+                           Slice(e.arg(2), first, lanes)));
+  }
+  return emitter.Emit(Concat(std::move(parts)));
+}
+
+// Left as a sum and a product, a tile with one lane in use is taken apart by
+// LLVM, which then neither fuses the two nor keeps their order.
+Value* EmitAccumulation(Emitter& emitter, Expr e) {
+  const Expr product = e.arg(1);
+  if (!e.arg(0).Is(Op::kLoad) || !product.Is(Op::kMul)) return nullptr;
+  return emitter.Emit(Fma(product.arg(0), product.arg(1), e.arg(0)));
+}
+
 // One register's worth of a kDot: four bytes of `x` and of `y` for each lane of
 // `sum`. If just one of the operands is unsigned, it is `x`.
 struct DotPart {
@@ -231,18 +285,23 @@ EmitOptions OptionsFor(const Machine& machine) {
   return {.has_fma = machine.has_fma,
           .converts_f16 = avx || !x86,
           .select_addresses = true,
-          .masked_loads = avx};
+          .masked_loads = avx,
+          .masked_stores = x86 && machine.vector_bytes == 64};
 }
 
 Value* EmitInstructions(Emitter& emitter, const Machine& machine, Expr e) {
   if (e.Is(Op::kDot)) return EmitDot(emitter, machine, e);
+  if (e.Is(Op::kSelect)) return SelectInEachRegister(emitter, machine, e);
+  if (e.Is(Op::kAdd) && IsFloat(e.type())) return EmitAccumulation(emitter, e);
   if (machine.architecture != Architecture::kX86) return nullptr;
   if ((e.Is(Op::kMin) || e.Is(Op::kMax)) && IsFloat(e.type())) {
     return EmitX86MinMax(emitter, e);
   }
   if (e.Is(Op::kCast) && IsInteger(e.type()) && IsFloat(e.arg(0).type()) &&
       !IsHalf(e.arg(0).type())) {
-    return EmitX86FloatToInteger(emitter, e);
+    return e.type() == DType::kI64 && e.lanes() > 1 && machine.vector_bytes < 64
+               ? EmitX86FloatToI64(emitter, e)
+               : EmitX86FloatToInteger(emitter, e);
   }
   return nullptr;
 }

@@ -53,6 +53,18 @@ bool FitsZeros(const Access& access) {
              kZeroBytes;
 }
 
+Lanes Padded(Lanes lanes) {
+  lanes.count =
+      static_cast<int>(std::bit_ceil(static_cast<unsigned>(lanes.count)));
+  return lanes;
+}
+
+// Which lanes of Padded(lanes) are in use.
+Value* ActiveLanes(llvm::IRBuilder<>& b, const Lanes& lanes) {
+  Value* numbers = Iota(b.getInt32Ty(), Padded(lanes).count);
+  return b.CreateICmpULT(numbers, IntegerOf(numbers->getType(), lanes.count));
+}
+
 }  // namespace
 
 int Emitter::IndexBits(Expr index) const {
@@ -218,6 +230,16 @@ bool Emitter::InRegisters(const Access& access) const {
          std::max(*first, last) < buffers_.at(access.buffer).registers;
 }
 
+// Whether one masked move beats the several that a short vector would take.
+bool Emitter::MovesUnderMask(const Access& access, bool loads) const {
+  const bool quick =
+      options_.masked_stores ||
+      (loads && options_.masked_loads && ByteSize(access.type) >= 4);
+  return quick && access.stride == Index(1) &&
+         std::popcount(static_cast<unsigned>(access.active % 8)) > 1 &&
+         buffers_.at(access.buffer).registers == 0;
+}
+
 Value* Emitter::EmitLoad(const Access& access) {
   const Expr mask = access.mask;
   if (access.active <= 0 || mask == Bool(false)) {
@@ -228,7 +250,14 @@ Value* Emitter::EmitLoad(const Access& access) {
       llvm::Constant::getNullValue(WithLanes(lanes.element, lanes.count));
   Value* on = ValueOf(mask);
   if (mask.lanes() > 1) on = ResizeLanes(builder_, on, lanes.count);
-  const auto whole = [&] { return LoadLanes(builder_, lanes); };
+  const auto whole = [&] {
+    if (!MovesUnderMask(access, /*loads=*/true))
+      return LoadLanes(builder_, lanes);
+    return ResizeLanes(
+        builder_,
+        LoadLanes(builder_, Padded(lanes), ActiveLanes(builder_, lanes)),
+        lanes.count);
+  };
   const auto masked = [&] {
     return LaneCount(on) == 1 ? zeros : LoadLanes(builder_, lanes, on);
   };
@@ -264,7 +293,12 @@ void Emitter::EmitStore(const Access& access, Expr value) {
   };
   const auto store = [&] {
     Value* result = stored();
-    StoreLanes(builder_, LanesOf(access), result);
+    const Lanes lanes = LanesOf(access);
+    if (!MovesUnderMask(access, /*loads=*/false))
+      return StoreLanes(builder_, lanes, result);
+    StoreLanes(builder_, Padded(lanes),
+               ResizeLanes(builder_, result, Padded(lanes).count),
+               ActiveLanes(builder_, lanes));
   };
   if (mask == Bool(true)) return store();
   Value* on = ValueOf(mask);

@@ -31,6 +31,8 @@ struct EmitOptions {
   bool select_addresses = false;
   // The target has a quick masked load of 32-bit and 64-bit lanes.
   bool masked_loads = false;
+  // And quick masked loads and stores of every width.
+  bool masked_stores = false;
 };
 
 // Writes lowered loops into one LLVM function. A back end derives from it, and
@@ -128,6 +130,7 @@ class Emitter {
   llvm::Value* EmitCheckedIndex(Expr e);
   Lanes LanesOf(const Access& access);
   bool InRegisters(const Access& access) const;
+  bool MovesUnderMask(const Access& access, bool loads) const;
   llvm::Value* EmitLoad(const Access& access);
   void EmitStore(const Access& access, Expr value);
 

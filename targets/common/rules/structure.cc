@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/index.h"
+#include "ir/lower/lane_index.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -76,6 +77,24 @@ int64_t StrideInRuns(Expr index, Expr var, int lanes) {
   return !stride || stride->node().reads_memory ? kUneven : Bound(*stride);
 }
 
+// Stream::pieces.
+int PiecesOf(Expr index, Expr var) {
+  constexpr int kLanes = 8;
+  const Expr lane = Var("lane", Index(kLanes));
+  const Expr run = Var("run", CeilDiv(var.arg(0), kLanes));
+  index = Substitute(index, {{var, run * kLanes + lane}});
+  if (const auto straight = Straighten(index, lane)) {
+    return StrideOf(straight->index, lane) == Index(1) ? 1 : 0;
+  }
+  std::vector<Expr> indices;
+  indices.reserve(kLanes);
+  for (int i = 0; i < kLanes; ++i) {
+    indices.push_back(Substitute(index, {{lane, Index(i)}}));
+  }
+  const auto runs = static_cast<int>(RunsHolding(indices, kLanes).size());
+  return 2 * runs <= kLanes ? runs : 0;
+}
+
 Stream StreamOf(const Plan& plan, Expr read, Structure& s) {
   Stream stream = {.tensor = *plan.FindTensor(read.name()),
                    .indices = read.args(),
@@ -84,6 +103,7 @@ Stream StreamOf(const Plan& plan, Expr read, Structure& s) {
                    .local = plan.Producer(read.name()) != nullptr &&
                             !plan.IsOutput(read.name())};
   stream.guarded = !IsInRange(read, stream.tensor.shape);
+  stream.pieces.resize(s.size());
   const Expr offset = Flatten(read.args(), stream.tensor.shape);
   for (int i = 0; i < s.size(); ++i) {
     const Expr var = s.vars[i];
@@ -109,6 +129,7 @@ Stream StreamOf(const Plan& plan, Expr read, Structure& s) {
     if (lanes >= 4) s.runs[i] = std::min(s.runs[i], lanes);
     // It still moves from one run to the next, and 0 would say otherwise.
     stream.strides.push_back(stride == 0 ? 1 : stride);
+    if (stride == kUneven) stream.pieces[i] = PiecesOf(offset, var);
   }
   return stream;
 }
@@ -173,14 +194,6 @@ std::vector<int> PeriodsOf(const Stage& stage) {
   return periods;
 }
 
-double Points(const Stage& stage) {
-  double points = 1;
-  for (const Expr var : stage.vars()) {
-    points *= static_cast<double>(Bound(var.arg(0)));
-  }
-  return points;
-}
-
 Structure Structure::Of(const Plan& plan, const PlannedStage& planned) {
   const Stage& stage = planned.stage;
   Structure s = {
@@ -190,6 +203,7 @@ Structure Structure::Of(const Plan& plan, const PlannedStage& planned) {
   s.runs.assign(s.vars.size(), kLongestRun);
   if (stage.kind == StageKind::kScan || stage.kind == StageKind::kSort) {
     s.ordered = stage.along;
+    s.associative = IsAssociativeScan(stage);
   }
   const bool reduces =
       stage.kind == StageKind::kReduce && !stage.domain.empty();

@@ -26,6 +26,9 @@ struct Stream {
   std::vector<Expr> indices;
   // For each variable, in elements of the row-major tensor; 0 if unused.
   std::vector<int64_t> strides;
+  // For each variable with an uneven stride, how many contiguous loads make up
+  // most vectors of 8 lanes; 0 if each lane is on its own.
+  std::vector<int> pieces = {};
   bool constant = false;  // known at build time
   bool in_fold = false;   // read for each point of the domain
   bool guarded = false;   // its indices may be out of range
@@ -49,8 +52,9 @@ struct Structure {
   // different formulas, or 0. Unrolled that far, the formulas share most of
   // their work.
   std::vector<int> periods = {};
-  int axes = 0;      // how many of `vars` are axes
-  int ordered = -1;  // the axis of a scan or a sort
+  int axes = 0;              // how many of `vars` are axes
+  int ordered = -1;          // the axis of a scan or a sort
+  bool associative = false;  // the scan's terms may be grouped in any way
   std::vector<Stream> reads = {};
   std::vector<Stream> stores = {};
   // Arithmetic instructions for each point of the domain, and for each result.
@@ -77,9 +81,6 @@ bool IsContraction(const Stage& stage);
 
 // Structure::periods.
 std::vector<int> PeriodsOf(const Stage& stage);
-
-// How many times a stage's innermost statement runs, at most.
-double Points(const Stage& stage);
 
 }  // namespace kiln
 

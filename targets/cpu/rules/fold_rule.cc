@@ -327,6 +327,17 @@ class FoldRule {
     }
   }
 
+  double PackCycles(const LoopChoice& choice) const {
+    double cycles = 0;
+    for (const int i : choice.packed) {
+      const Stream& read = s_.reads[i];
+      if (read.constant) continue;
+      cycles += BytesTouched(s_, read, lengths_) / machine_.vector_bytes *
+                (read.strides[choice.vector] == 1 ? 1.5 : 3.5);
+    }
+    return cycles;
+  }
+
   // Adds `choice` with its panels outside the rows, and inside.
   void AddOrders(LoopChoice choice) {
     std::vector<int64_t> region = lengths_;
@@ -339,13 +350,7 @@ class FoldRule {
       if (choice.block > 4) choice.block = RoundUp(choice.block, 4);
       region[first] = choice.block;
     }
-    for (const int i : choice.packed) {
-      const Stream& read = s_.reads[i];
-      if (read.constant) continue;
-      choice.cycles += BytesTouched(s_, read, lengths_) /
-                       machine_.vector_bytes *
-                       (read.strides[choice.vector] == 1 ? 1.5 : 3.5);
-    }
+    choice.cycles += PackCycles(choice);
     for (const bool outside : {true, false}) {
       LoopChoice ordered = choice;
       ordered.panels_outside = outside;
@@ -402,6 +407,18 @@ class FoldRule {
                            ((in_panels ? row_tiles : panels) - 1) * batches;
       from_l2 += again * MissRate(between, machine_.l1_bytes);
       from_l3 += again * MissRate(between, machine_.l2_bytes);
+      // So do the tiles that take the rest of those lines.
+      if (!in_panels) {
+        const double rest = (CachedBytes(read, choice, one_tile) /
+                                 BytesTouched(s_, read, one_tile) -
+                             1) *
+                            BytesTouched(s_, read, region) * batches;
+        const bool next =
+            !choice.rows.empty() && read.strides[choice.rows.back()] == 1;
+        const double until = next ? near : touched(region);
+        from_l2 += rest * MissRate(until, machine_.l1_bytes);
+        from_l3 += rest * MissRate(until, machine_.l2_bytes);
+      }
     }
     const double arithmetic =
         choice.cycles * Real(region[FoldOrder(s_, choice.vector).front()]) /
@@ -430,6 +447,13 @@ class FoldRule {
   void AddDomainTiles(int v, const std::vector<int>& rows) {
     const int lanes = std::min(request_.lanes(), s_.runs[v]);
     LoopChoice choice = {.vector = v, .rows = rows};
+    for (int i = 0; i < std::ssize(s_.reads); ++i) {
+      const Stream& read = s_.reads[i];
+      if (s_.is_contraction && read.strides[v] != 1 && ShouldPack(read, v)) {
+        choice.packed.push_back(i);
+      }
+    }
+    choice.panels_outside = true;
     const Loads loads = LoadsOf(choice, lanes);
     // Unrolling rows pays only if they share loads, or each is too short.
     const int tallest =
@@ -437,7 +461,7 @@ class FoldRule {
     for (int n = 1; n <= 4 && n * lanes <= s_.runs[v]; n *= 2) {
       if (n > 1 && lengths_[v] <= int64_t{n} / 2 * lanes) break;
       choice.lanes = n * lanes;
-      for (int m = rows.empty() ? 1 : 2; m <= tallest; m *= 2) {
+      for (int m = rows.empty() ? 1 : 2; m <= tallest; ++m) {
         if (!Fits(choice, loads, m, n) || (m > 1 && loads.per_vector == 0))
           break;
         const double turns =
@@ -447,11 +471,15 @@ class FoldRule {
             (s_.totals > 1 ? 3 : 0.6);
         choice.height = m;
         choice.cycles =
+            PackCycles(choice) +
             results_ / m *
-            (turns * StepCycles(OpsPerStep(choice), loads, m, n) *
-                 (s_.fold_ops >= kLongChain ? 1 + 0.4 / std::min(m * n, 4)
-                                            : 1) +
-             m * (across + s_.result_ops / 2) + kTileCycles / 2);
+                (rows.empty() ? 1
+                              : Real(RoundUp(lengths_[rows[0]], m)) /
+                                    Real(lengths_[rows[0]])) *
+                (turns * StepCycles(OpsPerStep(choice), loads, m, n) *
+                     (s_.fold_ops >= kLongChain ? 1 + 0.4 / std::min(m * n, 4)
+                                                : 1) +
+                 m * (across + s_.result_ops / 2) + kTileCycles / 2);
         choices_.push_back(choice);
       }
     }

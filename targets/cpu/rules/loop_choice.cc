@@ -50,11 +50,12 @@ double MeanLength(const LoopRequest& request, int var) {
 double MoveCost(const Stream& stream, int vector, int lanes, int across) {
   const int64_t stride = vector < 0 ? 0 : stream.strides[vector];
   if (stride == 0 || stride == 1) return 1;
-  if (stride == 2 || stride == -1) return 4;
-  if (across >= 0 && stream.strides[across] == 1 && stride > 2 &&
+  if (stream.pieces[vector] > 0) return 1 + 2 * stream.pieces[vector];
+  if (across >= 0 && stream.strides[across] == 1 && stride > 1 &&
       stride != kUneven && !stream.guarded) {
-    return 2 + lanes / 2.0;
+    return stride == 2 ? 2 : 2 + std::min(lanes, 8) / 2.0;
   }
+  if (stride == 2 || stride == -1) return 4;
   return (stride == kUneven ? 4.0 : 2.0) * lanes;
 }
 

@@ -66,8 +66,11 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
     loads += MoveCost(read, v, lanes, across) / std::min(copies, alike);
   }
   double stores = 0;
-  for (const Stream& store : s.stores)
-    stores += MoveCost(store, v, lanes, across);
+  for (const Stream& store : s.stores) {
+    // No shuffle helps a store with gaps.
+    const bool gaps = v >= 0 && store.strides[v] == 2 && across < 0;
+    stores += gaps ? 2 * lanes : MoveCost(store, v, lanes, across);
+  }
   double each =
       std::max({s.result_ops / 2.5, loads / request.machine.loads_per_cycle,
                 stores * 0.8}) +
@@ -75,7 +78,7 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
   const int64_t side_by_side = choice.panel() / lanes * choice.height;
   each *= 1 + (s.result_ops >= kLongChain ? 0.4 : 0.1) /
                   static_cast<double>(std::min<int64_t>(side_by_side, 4));
-  if (s.ordered >= 0) each += 4;
+  if (s.ordered >= 0) each += v == s.ordered ? 3 : 4;
   // Its values outnumber the registers, and off its period every formula runs.
   if (copies > 1) each = aligned ? each + 0.8 : each * copies;
 
@@ -101,6 +104,9 @@ std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
   const Structure& s = request.stage;
   std::vector<LoopChoice> choices = {{}};
   for (int v = 0; v < s.axes && s.kind != StageKind::kSort; ++v) {
+    if (v == s.ordered && s.associative && request.length(v) > 4) {
+      choices.push_back({.vector = v, .lanes = 2 * request.lanes()});
+    }
     if (!request.CanVectorize(v)) continue;
     const int native = std::min(request.lanes(), s.runs[v]);
     if (std::ranges::max(s.periods) > 0) {
@@ -116,7 +122,7 @@ std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
     }
     for (int u = 0; u < s.axes && s.ordered < 0; ++u) {
       const auto transposes = [&](const Stream& stream) {
-        return stream.strides[u] == 1 && stream.strides[v] > 2;
+        return stream.strides[u] == 1 && stream.strides[v] > 1;
       };
       if (u == v || !request.CanVectorize(u) ||
           (std::ranges::none_of(s.reads, transposes) &&
@@ -124,8 +130,11 @@ std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
         continue;
       }
       const int64_t height = std::min<int64_t>(
-          request.length(u), s.result_ops >= kLongChain ? 4 : 8);
-      for (int lanes = native; lanes >= std::min(native, 8); lanes /= 2) {
+          request.length(u),
+          s.result_ops >= kLongChain ? 4 : std::max(16 / s.widest_bytes, 8));
+      for (int lanes = native;
+           lanes >= std::min<int64_t>(native, std::max<int64_t>(height, 8));
+           lanes /= 2) {
         choices.push_back({.vector = v,
                            .lanes = lanes,
                            .rows = {u},
