@@ -78,8 +78,11 @@ class Transposer {
     const Contribution original = c_;
     for (int i = 0; i < kMaxSplits && SplitADivision(); ++i) {
     }
-    if (!Separate()) {
+    while (SplitAStride()) {
+}
+if (!Separate()) {
       c_ = original;
+ extents_.clear();
       return Scatter(axes);
     }
     if (kept_.size() < c_.vars.size()) {
@@ -160,6 +163,42 @@ class Transposer {
     return false;
   }
 
+  // Whether two variables meet in one index of the read, and nowhere else.
+  bool AreApart(Expr a, Expr b) const {
+    std::vector<Expr> factors;
+    AppendFactors(c_.value, factors);
+    return std::ranges::count_if(c_.read.args(), [&](Expr i) { return UsesAny(i, {a, b}); }) == 1 &&
+           std::ranges::none_of(factors, [&](Expr f) { return Uses(f, a) && Uses(f, b); });
+  }
+
+  // In stride * o + k, makes k into stride * high + low. The element then fixes
+  // `low`, and only the taps that meet it are summed.
+  bool SplitAStride() {
+    for (const Expr index : c_.read.args()) {
+      std::vector<Term> terms = ToLinear(index).terms;
+      std::ranges::stable_sort(terms, {}, &Term::coefficient);
+      if (terms.size() != 2 || terms[0].coefficient != 1 ||
+          !Has(c_.vars, terms[0].atom) || !Has(c_.vars, terms[1].atom)) {
+        continue;
+      }
+      const Expr tap = terms[0].atom;
+      const int64_t stride = terms[1].coefficient;
+      const int64_t taps = tap.arg(0).AsInt().value_or(0);
+      if (stride < 2 || taps <= stride || Bound(terms[1].atom) < taps ||
+          !AreApart(tap, terms[1].atom)) {
+        continue;
+      }
+      const Expr high = NewVar(tap.name() + "_high", Index(CeilDiv(taps, stride)));
+      const Expr low = NewVar(tap.name() + "_low", Index(stride));
+      // The sum ends before the last tap is passed, which the value cannot show.
+      c_.value = Substitute(c_.value, {{tap, Min(high * stride + low, taps - 1)}});
+      Replace(tap, high * stride + low);
+      extents_.emplace_back(high, CeilDiv(taps - low, stride));
+      return true;
+    }
+    return false;
+  }
+
   // Makes an equation of each axis; false if some index is not affine in the
   // variables that the others leave undetermined.
   bool Separate() {
@@ -201,6 +240,22 @@ class Transposer {
 
   // The longest variable gives way, which leaves the least to sum.
   void Merge(Equation& equation) {
+    // A last digit that is below all the others' steps stays as it is.
+    if (const Term low = equation.digits.back(); low.coefficient == 1) {
+      Equation high = {equation.axis, equation.digits, Index(0)};
+      high.digits.pop_back();
+      int64_t step = 0;
+      for (const Term& term : high.digits) step = std::gcd(step, term.coefficient);
+      if (Bound(low.atom) < step) {
+        for (Term& term : high.digits) term.coefficient /= step;
+        Merge(high);
+        for (Term& term : high.digits) term.coefficient *= step;
+        equation.digits = std::move(high.digits);
+        equation.digits.push_back(low);
+        equation.offset = equation.offset + high.offset * step;
+        return;
+      }
+    }
     const Span span = SpanOfTerms(equation.digits);
     const auto [pivot, stride] = *std::ranges::max_element(
         equation.digits, {}, [](const Term& t) { return Bound(t.atom); });
@@ -304,14 +359,19 @@ class Transposer {
       }
     }
     for (Expr var : c_.vars) {
-      if (!Has(kept_, var)) stage.domain.push_back({var, var.arg(0)});
-    }
-    stage.values = {c_.value};
+      if (!Has(kept_, var)) stage.domain.push_back({var, ExtentOf(var)});
+ }
+ stage.values = {c_.value};
     if (c_.needs_guard || UsesAny(c_.guard, VarsOf(stage.domain))) {
       stage.values = {Select(c_.guard, c_.value, Like(c_.value, 0))};
       c_.guard = Bool(true);
     }
     c_.value = builder_.AddStage(op_, stage)[0].At(stage.axes);
+  }
+
+  Expr ExtentOf(Expr var) const {
+    const auto it = std::ranges::find(extents_, var, &Substitution::value_type::first);
+    return it == extents_.end() ? var.arg(0) : it->second;
   }
 
   size_t AxisOf(Expr kept) const {
@@ -371,7 +431,8 @@ class Transposer {
   Contribution c_;
   Indices retired_;
   Indices kept_;
-  std::vector<Overlap> overlaps_;
+  Substitution extents_;  // of variables that stop short of their limits
+std::vector<Overlap> overlaps_;
   std::vector<Equation> equations_;
 };
 

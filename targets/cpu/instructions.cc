@@ -294,6 +294,11 @@ Value* EmitInstructions(Emitter& emitter, const Machine& machine, Expr e) {
   if (e.Is(Op::kSelect)) return SelectInEachRegister(emitter, machine, e);
   if (e.Is(Op::kAdd) && IsFloat(e.type())) return EmitAccumulation(emitter, e);
   if (machine.architecture != Architecture::kX86) return nullptr;
+  if (e.Is(Op::kBroadcast) && e.type() == DType::kBool && machine.vector_bytes < 64) {
+    // As a comparison, it combines with others without being packed.
+    Builder& b = emitter.builder();
+    return b.CreateIsNeg(Splat(b, b.CreateSExt(emitter.Emit(e.arg(0)), b.getInt32Ty()), e.lanes()));
+  }
   if ((e.Is(Op::kMin) || e.Is(Op::kMax)) && IsFloat(e.type())) {
     return EmitX86MinMax(emitter, e);
   }

@@ -25,7 +25,10 @@ struct LoopChoice {
 
   int vector = -1;  // the variable along the lanes
   int merged = 0;   // how many axes before it are fused with it
-  int lanes = 1;
+  // If not 0, a map goes along `vector` in runs of this, after which its reads
+  // wrap around.
+  int64_t period = 0;
+int lanes = 1;
   int vectors = 1;  // side by side in the register tile
 
   std::vector<int> rows = {};  // axes, fused, that the register tile unrolls

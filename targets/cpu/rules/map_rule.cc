@@ -5,9 +5,11 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "ir/index.h"
+#include "ir/visit.h"
 #include "targets/cpu/rules/loop_choice.h"
 
 namespace kiln::cpu {
@@ -43,6 +45,27 @@ int AxesToMerge(const LoopRequest& request, int vector) {
   return merged;
 }
 
+// The one number by which the reads divide `vector`, if tiles start at its
+// multiples; else 0.
+int64_t WrapPeriod(const LoopRequest& request, int vector) {
+  std::set<int64_t> periods;
+  for (const Stream& read : request.stage.reads) {
+    if (read.strides[vector] != kUneven) continue;
+    for (const Expr index : read.indices) {
+      Visit(index, [&](Expr e) {
+        if ((e.Is(Op::kMod) || e.Is(Op::kFloorDiv)) &&
+            e.arg(0) == request.stage.vars[vector]) {
+          periods.insert(e.arg(1).AsInt().value_or(0));
+        }
+      });
+    }
+  }
+  const int64_t period = periods.size() == 1 ? *periods.begin() : 0;
+  return period > request.lanes() && request.tile[vector].AlignedTo(period)
+             ? period
+             : 0;
+}
+
 void Estimate(const LoopRequest& request, LoopChoice& choice) {
   const Structure& s = request.stage;
   const int v = choice.vector;
@@ -63,7 +86,10 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
     const auto alike = static_cast<double>(
         std::ranges::count(s.reads, read.tensor.name,
                            [](const Stream& r) { return r.tensor.name; }));
-    loads += MoveCost(read, v, lanes, across) / std::min(copies, alike);
+    const bool wraps = choice.period > 0 && read.strides[v] == kUneven;
+    loads += (wraps ? 1 : MoveCost(read, v, lanes, across)) / std::min(copies, alike);
+    // A vector checks the indices of all its lanes at once.
+    if (std::ranges::any_of(read.indices, [](Expr i) { return i.node().reads_memory; })) loads += 4;
   }
   double stores = 0;
   for (const Stream& store : s.stores) {
@@ -87,6 +113,10 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
   for (int i = 0; i < s.axes; ++i) {
     (i <= v && i >= v - choice.merged ? length : lines) *=
         MeanLength(request, i);
+  }
+  if (const auto period = static_cast<double>(choice.period); period > 0) {
+    lines *= length / period;
+    length = period;
   }
   const int64_t whole = std::max<int64_t>(std::llround(length), 1);
   // A partial vector moves in pieces.
@@ -112,6 +142,9 @@ std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
     if (std::ranges::max(s.periods) > 0) {
       choices.push_back({.vector = v, .lanes = native});
       continue;
+    }
+    if (const int64_t period = WrapPeriod(request, v); period > 0) {
+      choices.push_back({.vector = v, .period = period, .lanes = native});
     }
     const int merged = AxesToMerge(request, v);
     const int widest = s.result_ops >= kLongChain && s.result_ops < 60 ? 4 : 2;

@@ -42,6 +42,7 @@ class LoopWriter {
         if (s_.periods[i] > 0) unrolled_.push_back(Cut({i}, s_.periods[i]));
       }
       order = loops_;
+ order.push_back(runs_);
       Append(order, unrolled_);
     }
     // The longer side goes outside, so that the shorter stays in registers.
@@ -83,7 +84,12 @@ class LoopWriter {
     std::vector<int> vars;
     for (int i = choice_.merged; i >= 0; --i)
       vars.push_back(choice_.vector - i);
-    lanes_ = Cut(vars, choice_.panel());
+    lanes_ = Cut(vars, choice_.period > 0 ? choice_.period : choice_.panel());
+    if (choice_.period > 0) {
+      auto [outer, inner] = writer_.Split(lanes_, choice_.period, choice_.panel());
+      runs_ = std::move(outer);
+      lanes_ = std::move(inner);
+    }
     if (choice_.vectors == 1) return;
     auto [outer, inner] = writer_.Split(lanes_, choice_.panel(), choice_.lanes);
     vectors_ = std::move(outer);
@@ -232,7 +238,8 @@ class LoopWriter {
   const LoopChoice& choice_;
   Names loops_;
   ScheduleWriter& writer_;
-  // The register tile's loops.
+  std::string runs_;  // over the vectors of one period
+// The register tile's loops.
   std::string row_;
   std::string vectors_;
   std::string lanes_;
