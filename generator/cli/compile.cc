@@ -31,7 +31,14 @@ absl::Status CompileCommand(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(Job job, invocation.OpenJob());
   ABSL_ASSIGN_OR_RETURN(CompiledLibrary library,
                         CompileLibrary(job, flags.library));
-  ABSL_ASSIGN_OR_RETURN(std::string object, cpu::GenerateCode(library.code));
+  std::vector<int64_t> stack_bytes;
+  ABSL_ASSIGN_OR_RETURN(
+      std::string object,
+      cpu::GenerateCode(library.code, CodeFormat::kObject, &stack_bytes));
+  auto bytes = stack_bytes.begin();
+  for (FunctionInfo& function : library.info.functions) {
+    if (function.cpu) function.cpu->stack_bytes = *bytes++;
+  }
 
   std::vector<std::pair<std::string, std::string>> files;
   const auto add = [&](const std::filesystem::path& path, std::string text) {

@@ -82,6 +82,7 @@ TEST(Manifest, KeepsNamesAsSpelt) {
       R"({"version":1,"namespace":"k","functions":[{"name":"a/\"é)"
       "\uFFFD"
       R"(","identifier":"a_","symbol":"p_a_","workspace_bytes":0,)"
+      R"("stack_bytes":0,)"
       R"("inputs":[{"name":"x:0","dtype":"u8","shape":["T",3],"inout":true}],)"
       R"("outputs":[],"sizes":[{"name":"T","bound":8}],"tasks":[{"name":"f/y",)"
       R"("key":"123","target":"aarch64","source":"record"}]}]})");

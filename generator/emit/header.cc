@@ -78,11 +78,14 @@ std::string BuffersComment(const FunctionInfo& function) {
 std::string CDeclaration(const std::optional<EntryPoint>& entry,
                          std::string_view context_type) {
   if (!entry) return "";
-  return absl::Substitute(
+  std::string text = absl::Substitute(
       "int $0(\n    void* const* buffers, void* workspace, const $1* "
       "context);\n"
       "#define $0_workspace_bytes $2\n",
       entry->symbol, context_type, entry->workspace_bytes);
+  if (entry->stack_bytes == 0) return text;
+  return absl::Substitute("$0#define $1_stack_bytes $2\n", text, entry->symbol,
+                          entry->stack_bytes);
 }
 
 enum class Device : uint8_t { kCpu, kCuda };

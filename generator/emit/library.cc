@@ -83,7 +83,7 @@ absl::StatusOr<LibraryInfo> DescribeLibrary(
   }
   const std::vector<std::string> identifiers = ToUniqueIdentifiers(
       names, {{"cuda"}}, {{std::string_view("_workspace_bytes")}});
-  std::vector<std::string_view> suffixes = {"_workspace_bytes"};
+  std::vector<std::string_view> suffixes = {"_workspace_bytes", "_stack_bytes"};
   if (options.cuda) {
     suffixes.insert(suffixes.end(), {"_cuda", "_cuda_workspace_bytes"});
   }

@@ -36,6 +36,7 @@ struct TaskInfo {
 struct EntryPoint {
   std::string symbol;
   int64_t workspace_bytes = 0;
+  int64_t stack_bytes = 0;  // for a CPU, once its code is generated
 };
 
 struct FunctionInfo {

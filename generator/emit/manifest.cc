@@ -60,6 +60,7 @@ Json FunctionJson(const FunctionInfo& function) {
   if (function.cpu) {
     json["symbol"] = function.cpu->symbol;
     json["workspace_bytes"] = function.cpu->workspace_bytes;
+    json["stack_bytes"] = function.cpu->stack_bytes;
   }
   if (function.cuda) {
     json["cuda_symbol"] = function.cuda->symbol;

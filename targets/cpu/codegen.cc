@@ -22,6 +22,7 @@
 #include "targets/cpu/constant_pool.h"
 #include "targets/cpu/emit_program.h"
 #include "targets/cpu/machine.h"
+#include "targets/cpu/stack_meter.h"
 #include "targets/cpu/support.h"
 
 namespace kiln::cpu {
@@ -226,7 +227,8 @@ class LibraryEmitter {
 }  // namespace
 
 absl::StatusOr<std::string> GenerateCode(const Library& library,
-                                         CodeFormat format) {
+                                         CodeFormat format,
+                                         std::vector<int64_t>* stack_bytes) {
   // The code that chooses a variant must run on any CPU of the architecture.
   const Machine& first = *std::ranges::find(Machines(), library.architecture,
                                             &Machine::architecture);
@@ -235,9 +237,19 @@ absl::StatusOr<std::string> GenerateCode(const Library& library,
       library.architecture == Architecture::kX86 ? "x86-64" : "generic", "");
   LibraryEmitter emitter(module.get(), library);
   if (absl::Status status = emitter.Emit(); !status.ok()) return status;
+  StackMeter meter(module.get());
   absl::StatusOr<std::string> code = module.Compile(format);
-  if (code.ok() && format == CodeFormat::kObject)
-    emitter.pool().AppendTo(*code);
+  if (!code.ok() || format != CodeFormat::kObject) return code;
+  emitter.pool().AppendTo(*code);
+  if (stack_bytes == nullptr) return code;
+  for (const Function& function : library.functions) {
+    int slots = 1;
+    for (const Variant& variant : function.variants) {
+      slots = std::max(slots, variant.program.slots);
+    }
+    stack_bytes->push_back(
+        meter.Bytes(*module.get().getFunction(function.symbol), slots));
+  }
   return code;
 }
 

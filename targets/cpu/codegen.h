@@ -50,8 +50,12 @@ struct Library {
 // One relocatable, position-independent ELF object, or its text. It needs only
 // memcpy, memset and the symbols that `library` names. Equal constants are
 // stored once; the text forms leave their values out.
+//
+// For an object, `stack_bytes` gets a bound on the stack that each of the
+// library's `functions` uses, as StackMeter::Bytes defines it.
 absl::StatusOr<std::string> GenerateCode(
-    const Library& library, CodeFormat format = CodeFormat::kObject);
+    const Library& library, CodeFormat format = CodeFormat::kObject,
+    std::vector<int64_t>* stack_bytes = nullptr);
 
 }  // namespace kiln::cpu
 
