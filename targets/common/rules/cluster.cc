@@ -47,7 +47,7 @@ class Former {
     for (const bool siblings : {false, true}) {
       for (int i = graph_.size(); i-- > 0;) {
         const Structure& stage = graph_.stages[i];
-        if (!open_[i] || inside_[i] || graph_.keeps_its_loops[i] ||
+        if (!open_[i] || inside_[i] || graph_.stays_whole[i] ||
             stage.kind == StageKind::kScatter ||
             stage.kind == StageKind::kSort ||
             (stage.is_contraction && appetite != Appetite::kAll)) {
@@ -221,6 +221,8 @@ StageGraph StageGraph::Of(const Plan& plan) {
     graph.readers.emplace_back();
     graph.is_output.push_back(plan.HasOutput(stage));
     graph.keeps_its_loops.push_back(stage.stage.rule == "none");
+    graph.stays_whole.push_back(stage.stage.rule == "none" ||
+                                stage.stage.rule == "root");
   }
   return graph;
 }

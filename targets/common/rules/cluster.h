@@ -23,6 +23,7 @@ struct StageGraph {
   std::vector<std::vector<int>> readers;
   std::vector<bool> is_output;
   std::vector<bool> keeps_its_loops;  // `@schedule_rule(none)`
+  std::vector<bool> stays_whole;      // that, or `@schedule_rule("root")`
 
   int size() const { return static_cast<int>(stages.size()); }
   // Whether `to` needs `from`, directly or not.

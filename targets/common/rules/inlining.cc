@@ -45,6 +45,14 @@ bool BreaksVectors(const Plan& plan, const PlannedStage& map,
   });
 }
 
+// Whether no `@schedule_rule` forbids it.
+bool MayInline(const Plan& plan, const PlannedStage& stage) {
+  return stage.stage.rule != "none" && stage.stage.rule != "root" &&
+         std::ranges::none_of(plan.Readers(stage), [](const PlannedStage* r) {
+           return r->stage.rule == "none";
+         });
+}
+
 bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
   const Structure s = Structure::Of(plan, map);
   if (s.stores[0].constant) return false;
@@ -60,7 +68,6 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
     const Stage& stage = reader->stage;
     const std::vector<Expr> all = reader->reads();
     const double results = Points(Stage{.axes = stage.axes});
-    if (stage.rule == "none") return false;
     size_t reads = all.size();
     for (const Expr read : all) {
       if (!IsOf(read, map)) continue;
@@ -101,7 +108,6 @@ bool IsShiftedPoint(Expr read) {
 bool HasEpilogue(const Plan& plan, const PlannedStage& fold) {
   const std::vector<const PlannedStage*> readers = plan.Readers(fold);
   if (readers.size() != 1 || readers[0]->stage.kind != StageKind::kMap ||
-      readers[0]->stage.rule == "none" ||
       std::ranges::any_of(PeriodsOf(readers[0]->stage),
                           [](int n) { return n > 0; }) ||
       Structure::Of(plan, fold).stores[0].constant) {
@@ -127,8 +133,10 @@ void InlineCheapMaps(ScheduleWriter& writer) {
   for (size_t i = plan.stages.size(); i-- > 0;) {
     const PlannedStage& stage = plan.stages[i];
     if (stage.stage.kind == StageKind::kMap && !plan.HasOutput(stage) &&
-        !stage.scheduled && stage.stage.rule != "none" &&
-        IsCheaperInlined(plan, stage)) {
+        !stage.scheduled && MayInline(plan, stage) &&
+        (stage.stage.rule == "inline" ||
+         writer.Decide("inline " + stage.name(),
+                       IsCheaperInlined(plan, stage)))) {
       writer.Add("inline", {stage.name()});
     }
   }
@@ -138,10 +146,12 @@ void InlineIntoEpilogues(ScheduleWriter& writer, double longest) {
   const Plan& plan = writer.plan();
   for (size_t i = plan.stages.size(); i-- > 0;) {
     const Stage& stage = plan.stages[i].stage;
-    if (stage.kind == StageKind::kReduce && stage.rule != "none" &&
-        !plan.HasOutput(plan.stages[i]) &&
-        Points(stage) <= longest * Points(Stage{.axes = stage.axes}) &&
-        HasEpilogue(plan, plan.stages[i])) {
+    if (stage.kind == StageKind::kReduce && MayInline(plan, plan.stages[i]) &&
+        !plan.HasOutput(plan.stages[i]) && HasEpilogue(plan, plan.stages[i]) &&
+        (stage.rule == "inline" ||
+         writer.Decide(
+             "inline " + stage.name(),
+             Points(stage) <= longest * Points(Stage{.axes = stage.axes})))) {
       writer.Add("inline", {stage.name()});
     }
   }

@@ -8,8 +8,17 @@
 
 namespace kiln {
 
-ScheduleWriter::ScheduleWriter(const Task& task, bool gpu)
-    : plan_(StartPlan(task, gpu)) {}
+ScheduleWriter::ScheduleWriter(const Task& task, bool gpu, Decisions* decisions)
+    : plan_(StartPlan(task, gpu)), decisions_(decisions) {}
+
+size_t ScheduleWriter::Pick(const std::string& name, size_t options) const {
+  return decisions_ ? decisions_->Pick(name, options) : 0;
+}
+
+size_t ScheduleWriter::Pick(const std::string& name,
+                            std::vector<double> costs) const {
+  return decisions_ ? decisions_->Pick(name, std::move(costs)) : 0;
+}
 
 std::vector<std::string> ScheduleWriter::LoopsOf(
     const std::string& name) const {

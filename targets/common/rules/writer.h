@@ -1,6 +1,7 @@
 #ifndef KILN_TARGETS_COMMON_RULES_WRITER_H_
 #define KILN_TARGETS_COMMON_RULES_WRITER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "ir/schedule/plan.h"
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 
 namespace kiln {
 
@@ -21,12 +23,21 @@ class ScheduleWriter {
     std::string inner;
   };
 
-  ScheduleWriter(const Task& task, bool gpu);
+  // `decisions`, if any, must outlive the writer and its copies.
+  ScheduleWriter(const Task& task, bool gpu, Decisions* decisions = nullptr);
 
   const Plan& plan() const { return plan_; }
   const Schedule& schedule() const { return schedule_; }
   // The loops that `stage` has now, outermost first.
   std::vector<std::string> LoopsOf(const std::string& stage) const;
+
+  // Decisions::Pick: 0, unless a tuner says otherwise.
+  size_t Pick(const std::string& name, size_t options) const;
+  size_t Pick(const std::string& name, std::vector<double> costs) const;
+  // `usual`, unless a tuner says otherwise.
+  bool Decide(const std::string& name, bool usual) const {
+    return usual == (Pick(name, 2) == 0);
+  }
 
   // Returns whether the step was accepted.
   bool Add(const std::string& action, std::vector<Operand> operands,
@@ -44,6 +55,7 @@ class ScheduleWriter {
  private:
   Plan plan_;
   Schedule schedule_;
+  Decisions* decisions_;
   int names_ = 0;
 };
 

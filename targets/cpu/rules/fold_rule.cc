@@ -102,12 +102,7 @@ class FoldRule {
   }
 
   bool ShouldPack(const Stream& read, int v) const {
-    if (!read.in_fold || read.guarded || DimensionOf(s_, read, v) < 0 ||
-        std::ranges::count(s_.reads, read.tensor.name, [](const Stream& other) {
-          return other.tensor.name;
-        }) > 1) {
-      return false;
-    }
+    if (!CanPack(s_, read, v)) return false;
     if (read.constant) return true;
     if (read.strides[v] != 1) return Reuse(read) >= 2;
     // Rows far apart crowd into a few cache sets and defeat the prefetchers.

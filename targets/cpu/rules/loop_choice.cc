@@ -78,6 +78,14 @@ int DimensionOf(const Structure& stage, const Stream& stream, int var) {
              : static_cast<int>(it - stream.indices.begin());
 }
 
+bool CanPack(const Structure& stage, const Stream& read, int vector) {
+  return read.in_fold && !read.guarded &&
+         DimensionOf(stage, read, vector) >= 0 &&
+         std::ranges::count(
+             stage.reads, read.tensor.name,
+             [](const Stream& other) { return other.tensor.name; }) == 1;
+}
+
 std::vector<int> FoldOrder(const Structure& stage, int vector) {
   std::vector<int> order(stage.size() - stage.axes);
   std::iota(order.begin(), order.end(), stage.axes);

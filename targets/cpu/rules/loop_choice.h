@@ -90,6 +90,9 @@ bool IsBatch(const Structure& stage, int axis);
 // The dimension of `stream` that `var` alone indexes, or -1.
 int DimensionOf(const Structure& stage, const Stream& stream, int var);
 
+// Whether `read` can be copied into panels along the variable `vector`.
+bool CanPack(const Structure& stage, const Stream& read, int vector);
+
 // The domain's variables in the order that their loops take, outermost first,
 // when the lanes run along `vector`.
 std::vector<int> FoldOrder(const Structure& stage, int vector = -1);

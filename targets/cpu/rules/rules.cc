@@ -2,18 +2,20 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <deque>
 #include <map>
-#include <optional>
+#include <memory>
 #include <ranges>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/log/log.h"
 #include "ir/index.h"
 #include "ir/lower/lower.h"
 #include "targets/common/rules/cluster.h"
+#include "targets/common/rules/decisions.h"
 #include "targets/common/rules/inlining.h"
 #include "targets/common/rules/writer.h"
 #include "targets/cpu/rules/tiling.h"
@@ -21,6 +23,10 @@
 
 namespace kiln::cpu {
 namespace {
+
+// Names of decisions.
+constexpr char kFormula[] = "formula";
+constexpr char kFusion[] = "fusion";
 
 // Gives threads something to divide in a long reduction with few results.
 void ChunkLongReductions(ScheduleWriter& writer) {
@@ -89,35 +95,32 @@ int NextSink(const StageGraph& graph, const std::vector<bool>& open) {
 // One way to rewrite a task's stages, and the schedules that follow from it.
 class Composer {
  public:
-  Composer(ScheduleWriter rewritten, const Machine& machine)
-      : start_(std::move(rewritten)),
-        machine_(machine),
-        graph_(StageGraph::Of(start_.plan())),
+  Composer(const Plan& rewritten, const Machine& machine)
+      : machine_(machine),
+        graph_(StageGraph::Of(rewritten)),
         tiler_(graph_, machine) {}
 
-  // Takes for each cluster its tiling of that `rank`, 0 being the cheapest, or
-  // with no rank leaves every stage on its own.
-  Candidate Compose(std::optional<size_t> rank, const TilingStyle& style) {
-    ScheduleWriter writer = start_;
+  // Goes on from the steps that rewrote the stages.
+  Candidate Compose(ScheduleWriter writer) {
     std::vector<bool> open = graph_.keeps_its_loops;
     for (int i = 0; i < graph_.size(); ++i) {
       if (open[i]) writer.Add("root", {graph_.stages[i].name});
     }
     open.flip();
+    const bool fuses = graph_.size() == 1 || writer.Decide(kFusion, true);
     double cycles = 0;
     for (int sink; (sink = NextSink(graph_, open)) >= 0;) {
       std::vector<bool> offered = open;
-      if (!rank) offered.assign(open.size(), false);
+      if (!fuses) offered.assign(open.size(), false);
       std::vector<Tiling>& tilings = searches_[{offered, sink}];
       if (tilings.empty()) tilings = tiler_.Search(offered, sink);
-      const Tiling& tiling =
-          tilings[std::min(rank.value_or(0), tilings.size() - 1)];
-      WriteTiling(graph_, machine_, tiling, style, writer);
+      const Tiling& tiling = Choose(tilings, graph_.stages[sink].name, writer);
+      WriteTiling(graph_, machine_, tiling, writer);
       for (const Member& member : tiling.cluster.members)
         open[member.stage] = false;
       cycles += tiling.cycles;
     }
-    return {writer.schedule(), cycles * (1 + 0.01 * style.choice)};
+    return {writer.schedule(), cycles};
   }
 
   // No schedule of these stages is cheaper than their multiply-adds.
@@ -132,12 +135,44 @@ class Composer {
   }
 
  private:
-  ScheduleWriter start_;
+  // Picks which stages share the tiles of `sink`, and then their sizes.
+  static const Tiling& Choose(const std::vector<Tiling>& tilings,
+                              const std::string& sink,
+                              const ScheduleWriter& writer) {
+    constexpr size_t kMostSizes = 24;
+    const auto cost = [&](const Tiling& tiling) {
+      return tilings[0].cycles + tiling.net_cycles - tilings[0].net_cycles;
+    };
+    std::map<std::set<int>, size_t> positions;
+    std::vector<std::vector<const Tiling*>> groups;
+    std::vector<double> costs;
+    for (const Tiling& tiling : tilings) {
+      std::set<int> stages;
+      for (const Member& m : tiling.cluster.members) stages.insert(m.stage);
+      const auto [it, fresh] = positions.try_emplace(stages, groups.size());
+      if (fresh) {
+        groups.emplace_back();
+        costs.push_back(cost(tiling));
+      }
+      auto& group = groups[it->second];
+      if (group.size() < kMostSizes) group.push_back(&tiling);
+    }
+    const auto& group = groups[writer.Pick("stages with " + sink, costs)];
+    costs.clear();
+    for (const Tiling* tiling : group) costs.push_back(cost(*tiling));
+    return *group[writer.Pick("tiles of " + sink, costs)];
+  }
+
   const Machine& machine_;
   StageGraph graph_;
   Tiler tiler_;
   std::map<std::pair<std::vector<bool>, int>, std::vector<Tiling>> searches_;
 };
+
+// A convolution's rule is written on its result, which may be a later stage.
+bool AsksFor(const Task& task, std::string_view rule) {
+  return std::ranges::count(task.stages, rule, &Stage::rule) > 0;
+}
 
 // Tries `winograd` on each convolution whose filter is transformed at build
 // time and that has channels enough to pay for the transforms of its image.
@@ -145,14 +180,14 @@ bool UseWinograd(int size, ScheduleWriter& writer) {
   constexpr double kFewestTerms = 9 * 8;
   bool used = false;
   for (const Stage& stage : writer.plan().task->stages) {
-    if (!IsContraction(stage) || stage.rule == "none" ||
-        Points(stage) < kFewestTerms * Points(Stage{.axes = stage.axes}) ||
-        std::ranges::none_of(
+    if (!IsContraction(stage) || stage.rule == "none") continue;
+    const bool pays =
+        Points(stage) >= kFewestTerms * Points(Stage{.axes = stage.axes}) &&
+        std::ranges::any_of(
             Structure::Of(writer.plan(), *writer.plan().Producer(stage.name()))
                 .reads,
-            &Stream::constant)) {
-      continue;
-    }
+            &Stream::constant);
+    if (!pays && !AsksFor(*writer.plan().task, "winograd")) continue;
     const std::string n = writer.Fresh("");
     used |= writer.Add("winograd", {stage.name(), size},
                        {"padded" + n, "tiles" + n, "filters" + n,
@@ -161,80 +196,121 @@ bool UseWinograd(int size, ScheduleWriter& writer) {
   return used;
 }
 
-// A composer for the task as it is, and one for each other formula that
-// applies.
-std::deque<Composer> Composers(const Task& task, const Machine& machine) {
-  std::deque<Composer> composers;
-  for (const int winograd : {0, 2, 4}) {
-    ScheduleWriter writer(task, /*gpu=*/false);
-    if (winograd > 0 && !UseWinograd(winograd, writer)) break;
+std::string TextOf(const Schedule& schedule) {
+  std::string text;
+  for (const Step& step : schedule) text += ToString(step);
+  return text;
+}
+
+// Writes a task's schedule for any setting, and keeps its searches for tiles.
+class Rules {
+ public:
+  Rules(const Task& task, const Machine& machine)
+      : task_(task), machine_(machine) {
+    ScheduleWriter trial(task, /*gpu=*/false);
+    if (AsksFor(task, "direct") || !UseWinograd(2, trial)) {
+      winograd_sizes_ = {0};
+    } else if (AsksFor(task, "winograd")) {
+      winograd_sizes_ = {4, 2};
+    }
+  }
+
+  Candidate Write(Decisions& decisions) {
+    ScheduleWriter writer = Rewrite(decisions);
+    Composer& composer = ComposerFor(writer);
+    return composer.Compose(std::move(writer));
+  }
+
+  // The numeric footprints are a little bolder than lowering's proofs, so not
+  // every proposal is accepted.
+  bool Accepts(const Candidate& candidate) const {
+    const absl::Status status = CheckSchedule(task_, candidate.schedule);
+    if (!status.ok()) VLOG(1) << status.message();
+    return status.ok();
+  }
+
+  // The cheapest formula's first schedule that lowering accepts.
+  std::pair<Setting, Candidate> Default() {
+    std::pair<Setting, Candidate> best = {{}, {{}, kNever}};
+    for (size_t formula = 0; formula < winograd_sizes_.size(); ++formula) {
+      if (Decisions first(Setting{{kFormula, formula}});
+          formula > 0 &&
+          best.second.cost < ComposerFor(Rewrite(first)).LeastCycles()) {
+        continue;
+      }
+      for (Setting setting :
+           {Setting{}, Setting{{kBundles, 1}}, Setting{{kFusion, 1}}}) {
+        setting[kFormula] = formula;
+        Decisions decisions(setting);
+        Candidate candidate = Write(decisions);
+        if (!Accepts(candidate)) continue;
+        if (candidate.cost < best.second.cost) {
+          best = {std::move(setting), std::move(candidate)};
+        }
+        break;
+      }
+    }
+    return best;
+  }
+
+ private:
+  static constexpr double kNever = 1e300;
+
+  ScheduleWriter Rewrite(Decisions& decisions) const {
+    ScheduleWriter writer(task_, /*gpu=*/false, &decisions);
+    const int size =
+        winograd_sizes_[writer.Pick(kFormula, winograd_sizes_.size())];
+    if (size > 0) UseWinograd(size, writer);
     InlineCheapMaps(writer);
     WidenReusedHalves(writer);
     ChunkLongReductions(writer);
     InlineIntoEpilogues(writer, kLongestFold);
-    composers.emplace_back(std::move(writer), machine);
-  }
-  return composers;
-}
-
-// The distinct schedules that lowering accepts. The numeric footprints are a
-// little bolder than its proofs, so not every proposal is.
-class Shortlist {
- public:
-  explicit Shortlist(const Task& task) : task_(task) {}
-
-  bool Offer(Candidate candidate) {
-    std::string text;
-    for (const Step& step : candidate.schedule) text += ToString(step);
-    if (!seen_.insert(text).second) return false;
-    if (const absl::Status status = CheckSchedule(task_, candidate.schedule);
-        !status.ok()) {
-      VLOG(1) << status.message();
-      return false;
-    }
-    candidates_.push_back(std::move(candidate));
-    return true;
+    return writer;
   }
 
-  std::vector<Candidate>& candidates() { return candidates_; }
+  Composer& ComposerFor(const ScheduleWriter& rewritten) {
+    return composers_
+        .try_emplace(TextOf(rewritten.schedule()), rewritten.plan(), machine_)
+        .first->second;
+  }
 
- private:
   const Task& task_;
-  std::set<std::string> seen_;
-  std::vector<Candidate> candidates_;
+  const Machine& machine_;
+  std::vector<int> winograd_sizes_ = {4, 2, 0};  // 0 is the task's own formula
+  std::map<std::string, Composer> composers_;
 };
 
 }  // namespace
 
 std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
                                   int count) {
-  std::deque<Composer> composers = Composers(task, machine);
-  Shortlist list(task);
-  std::vector<Candidate>& candidates = list.candidates();
-  for (Composer& composer : std::views::reverse(composers)) {
-    const double least = composer.LeastCycles();
-    if (count == 1 && std::ranges::any_of(candidates, [&](const Candidate& c) {
-          return c.cost < least;
-        }))
-      continue;
-    list.Offer(composer.Compose(0, {})) ||
-        list.Offer(composer.Compose(0, {.bundles = false})) ||
-        list.Offer(composer.Compose(std::nullopt, {}));
-  }
-  if (candidates.empty()) list.Offer({});
-  std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+  Rules rules(task, machine);
+  const auto [start, first] = rules.Default();
+  std::vector<Candidate> candidates = {first};
+  if (count == 1) return candidates;
 
-  for (int i = 0; i < 2 * count && std::ssize(candidates) < count; ++i) {
-    for (Composer& composer : composers) {
-      list.Offer(
-          composer.Compose(i == 0 ? std::nullopt : std::optional(i), {}));
-      list.Offer(composer.Compose(i / 8, {.choice = i % 8, .bundles = i > 0}));
+  Decisions made(start);
+  std::set<std::string> seen = {TextOf(first.schedule)};
+  for (const Alternative& other : made.Alternatives(rules.Write(made).cost)) {
+    Setting setting = start;
+    setting[other.decision] = other.option;
+    Decisions decisions(std::move(setting));
+    Candidate candidate = rules.Write(decisions);
+    if (seen.insert(TextOf(candidate.schedule)).second &&
+        rules.Accepts(candidate)) {
+      candidates.push_back(std::move(candidate));
     }
+    if (std::ssize(candidates) == count) break;
   }
   std::ranges::stable_sort(candidates.begin() + 1, candidates.end(), {},
                            &Candidate::cost);
-  candidates.resize(std::min<size_t>(candidates.size(), count));
-  return std::move(candidates);
+  return candidates;
+}
+
+DecisionSpace Space(const Task& task, const Machine& machine) {
+  const auto rules = std::make_shared<Rules>(task, machine);
+  return {rules->Default().first,
+          [rules](Decisions& decisions) { return rules->Write(decisions); }};
 }
 
 }  // namespace kiln::cpu

@@ -5,6 +5,7 @@
 
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 #include "targets/cpu/machine.h"
 
 namespace kiln::cpu {
@@ -14,6 +15,9 @@ namespace kiln::cpu {
 // task's canonical text alone.
 std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
                                   int count = 1);
+
+// All that the rules can write. `task` must outlive it.
+DecisionSpace Space(const Task& task, const Machine& machine);
 
 }  // namespace kiln::cpu
 

@@ -14,6 +14,8 @@ namespace {
 using Names = std::vector<std::string>;
 using Role = Member::Role;
 
+constexpr size_t kMostLoopChoices = 16;
+
 // A member, on its way to being written.
 struct Part {
   const Member* member = nullptr;
@@ -30,20 +32,17 @@ class TilingWriter {
                const Tiling& tiling, ScheduleWriter& writer)
       : graph_(graph), machine_(machine), tiling_(tiling), writer_(writer) {}
 
-  void Write(const TilingStyle& style) {
+  void Write() {
     for (const Member& member : tiling_.cluster.members) {
       parts_.push_back(
           {&member, graph_.stages[member.stage], tiling_.SteadyTile(member)});
       if (member.role == Role::kChunked) Chunk(parts_.back());
     }
-    for (Part& part : parts_)
-      part.choice = SortedChoices(RequestOf(part)).front();
+    for (Part& part : parts_) ChooseLoops(part);
     Part& costliest = *std::ranges::max_element(
         parts_, {}, [](const Part& part) { return part.choice.cycles; });
-    const std::vector<LoopChoice> choices = SortedChoices(RequestOf(costliest));
-    costliest.choice =
-        choices[std::min<size_t>(style.choice, choices.size() - 1)];
-    if (style.bundles) Bundle();
+    // Stages that walk the same points may share even their innermost loop.
+    if (parts_.size() > 1 && writer_.Decide(kBundles, true)) Bundle();
 
     Names tile_loops;
     for (Part& part : parts_) {
@@ -71,6 +70,31 @@ class TilingWriter {
  private:
   LoopRequest RequestOf(const Part& part) const {
     return {part.stage, part.tile, machine_, tiling_.sliding};
+  }
+
+  void ChooseLoops(Part& part) {
+    const std::vector<LoopChoice> choices = SortedChoices(RequestOf(part));
+    std::vector<double> costs;
+    for (size_t i = 0; i < std::min(choices.size(), kMostLoopChoices); ++i) {
+      costs.push_back(choices[i].cycles *
+                      static_cast<double>(tiling_.cluster.tiles()));
+    }
+    const Structure& s = part.stage;
+    LoopChoice& choice = part.choice =
+        choices[writer_.Pick("loops of " + s.name, std::move(costs))];
+    if (!s.is_contraction || choice.vector < 0 || choice.vector >= s.axes ||
+        choice.dot >= 0) {
+      return;
+    }
+    for (int i = 0; i < std::ssize(s.reads); ++i) {
+      const Stream& read = s.reads[i];
+      if (!read.constant && CanPack(s, read, choice.vector) &&
+          writer_.Decide("packing of " + read.tensor.name + " for " + s.name,
+                         false) &&
+          std::erase(choice.packed, i) == 0) {
+        choice.packed.push_back(i);
+      }
+    }
   }
 
   Structure StructureOf(const std::string& stage) const {
@@ -282,9 +306,8 @@ class TilingWriter {
 }  // namespace
 
 void WriteTiling(const StageGraph& graph, const Machine& machine,
-                 const Tiling& tiling, const TilingStyle& style,
-                 ScheduleWriter& writer) {
-  TilingWriter(graph, machine, tiling, writer).Write(style);
+                 const Tiling& tiling, ScheduleWriter& writer) {
+  TilingWriter(graph, machine, tiling, writer).Write();
 }
 
 }  // namespace kiln::cpu

@@ -8,17 +8,12 @@
 
 namespace kiln::cpu {
 
-struct TilingStyle {
-  // Which of its loop choices the costliest stage takes; 0 is the cheapest.
-  int choice = 0;
-  // Whether stages that walk the same points share even their innermost loop.
-  bool bundles = true;
-};
+// The decision whether stages share their innermost loops.
+inline constexpr char kBundles[] = "shared loops";
 
 // Writes the steps for every member of `tiling`.
 void WriteTiling(const StageGraph& graph, const Machine& machine,
-                 const Tiling& tiling, const TilingStyle& style,
-                 ScheduleWriter& writer);
+                 const Tiling& tiling, ScheduleWriter& writer);
 
 }  // namespace kiln::cpu
 

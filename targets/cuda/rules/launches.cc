@@ -231,7 +231,7 @@ class Proposer {
         return !read.in_fold && read.tensor.name == map.name;
       };
       if (!open_[i] || map.kind != StageKind::kMap || map.stores.size() != 1 ||
-          graph_.is_output[i] || graph_.keeps_its_loops[i] ||
+          graph_.is_output[i] || graph_.stays_whole[i] ||
           graph_.readers[i] != std::vector{reader.stage} ||
           std::ranges::any_of(stage.reads, in_epilogue) ||
           (member == members.end() && map.result_ops > kMostStagedOps)) {
