@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <set>
@@ -26,6 +27,25 @@ namespace {
 
 std::string CountRecords(size_t count) {
   return absl::StrCat(count, count == 1 ? " record" : " records");
+}
+
+// Indented, with the columns aligned.
+std::string Table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const auto& row : rows) {
+    // The last column needs no padding.
+    for (size_t i = 0; i + 1 < row.size(); ++i) {
+      widths[i] = std::max(widths[i], row[i].size());
+    }
+  }
+  std::string table;
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      absl::StrAppendFormat(&table, "  %-*s", widths[i], row[i]);
+    }
+    table += "\n";
+  }
+  return table;
 }
 
 // The invocation's options, with each operand that is no source as a database.
@@ -102,18 +122,20 @@ absl::Status DbListCommand(const Invocation& invocation) {
     ABSL_ASSIGN_OR_RETURN(const Database database, Database::Read(path));
     const std::vector<const Record*> records = database.records();
     invocation.out << path << ": " << CountRecords(records.size()) << "\n";
+    std::vector<std::vector<std::string>> rows = {{"task", "target", "key",
+                                                   "steps", "time", "threads",
+                                                   "machine", "in force"}};
     for (const Record* record : records) {
       const auto& time = record->measurement;
-      invocation.out << absl::StrFormat(
-          "  %s  %s  %s  %d steps  %s%s\n", record->target, record->key,
-          record->name, record->steps.size(),
-          time ? absl::StrCat(FormatSeconds(time->seconds),
-                              ", threads: ", time->threads, ", ", time->machine)
-               : "not measured",
-          database.Find(record->target, record->key) == record
-              ? ""
-              : "  (not in force)");
+      rows.push_back(
+          {record->name, record->target, record->key,
+           absl::StrCat(record->steps.size()),
+           time ? FormatSeconds(time->seconds) : "not measured",
+           time ? absl::StrCat(time->threads) : "-", time ? time->machine : "-",
+           database.Find(record->target, record->key) == record ? "yes"
+                                                                : "no"});
     }
+    if (!records.empty()) invocation.out << Table(rows);
   }
   return absl::OkStatus();
 }
@@ -179,11 +201,13 @@ absl::Status DbPruneCommand(const Invocation& invocation) {
     ABSL_RETURN_IF_ERROR(Database::Update(path, [&](Database& database) {
       database.EraseIf([&](const Record& record) {
         const absl::Status status = audit.Check(record);
-        if (status.ok()) return false;
+        const bool known = Target::Parse(record.target).ok();
+        if (status.ok() && (known || !options.targets.empty())) return false;
         ++count;
         absl::StrAppend(&report, "  ", record.target, "  ", record.name, "  ",
-                        absl::IsNotFound(status) ? "matches no task\n"
-                                                 : "no longer applies\n");
+                        !known ? "is for no target that exists\n"
+                        : absl::IsNotFound(status) ? "matches no task\n"
+                                                   : "no longer applies\n");
         return true;
       });
     }));

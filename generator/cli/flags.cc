@@ -163,6 +163,8 @@ std::vector<Flag> RunFlags(Flags& f) {
        }},
       {"runner", "COMMAND", "tune: starts the worker that measures",
        Into(f.runner)},
+      {"log", "FILE", "tune: write a line for each candidate that was timed",
+       Into(f.log)},
   };
 }
 

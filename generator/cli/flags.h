@@ -39,6 +39,7 @@ struct Flags {
   int shard = 0;
   int shards = 1;
   std::string runner;
+  std::string log;
 };
 
 // `arguments` lacks the program's name.

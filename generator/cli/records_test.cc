@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 #include <string>
 #include <utility>
@@ -7,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "generator/cli/test_fixture.h"
 #include "gtest/gtest.h"
+#include "re2/re2.h"
 
 namespace kiln {
 namespace {
@@ -172,6 +174,26 @@ TEST_F(Records, UselessRecordsAreReportedAndPruned) {
   EXPECT_EQ(Read("d.jsonl"), "");
 }
 
+TEST_F(Records, ARecordForAnUnknownTargetIsReportedAndPruned) {
+  Write("d.jsonl", absl::StrReplaceAll(Add(5, "--target=x86-64-v3"),
+                                       {{"x86-64-v3", "x86_64_v3"}}));
+  EXPECT_EQ(Sources("k.kiln --database=d.jsonl"), "default");
+  EXPECT_TRUE(
+      Has(errors(), "d.jsonl:1: warning: there is no target `x86_64_v3`"));
+  EXPECT_TRUE(Has(Refusal("db verify d.jsonl"), "d.jsonl:1: error: "));
+  EXPECT_TRUE(Has(Kiln("db prune k.kiln d.jsonl --target=aarch64"), "0 rec"));
+  EXPECT_TRUE(Has(Kiln("db prune k.kiln d.jsonl"), "no target that exists"));
+  EXPECT_EQ(Read("d.jsonl"), "");
+}
+
+TEST_F(Records, TuningReplacesARecordThatNoLongerApplies) {
+  Write("d.jsonl",
+        absl::StrReplaceAll(Add(5), {{"vectorize(ji)", "vectorize(jj)"}}));
+  EXPECT_TRUE(Has(Kiln("tune k.kiln --database=d.jsonl --seconds=0"),
+                  "d.jsonl:1 no longer works"));
+  EXPECT_EQ(Sources("k.kiln --database=d.jsonl"), "record");
+}
+
 TEST_F(Records, MergingComparesTimesOnlyFromOneMachine) {
   WriteMeasured("a.jsonl", 2, "alpha", 3);
   WriteMeasured("b.jsonl", 4, "alpha", 2);
@@ -180,7 +202,10 @@ TEST_F(Records, MergingComparesTimesOnlyFromOneMachine) {
   Kiln("db merge --out=cba.jsonl c.jsonl b.jsonl a.jsonl");
   EXPECT_EQ(Read("abc.jsonl"), Read("cba.jsonl"));
   EXPECT_EQ(CountLines(Read("abc.jsonl")), 2);
-  EXPECT_TRUE(Has(Kiln("db list abc.jsonl"), "beta  (not in force)"));
+  EXPECT_TRUE(RE2::PartialMatch(
+      Kiln("db list abc.jsonl"),
+      R"(task +target +key +steps +time +threads +machine +in force\n)"
+      R"(  scale/y .* 2 +2\S* s +1 +alpha +yes\n  scale/y .* beta +no\n)"));
   EXPECT_TRUE(Has(ScheduleOf("--database=abc.jsonl"), "split(y.j, 4)"));
   EXPECT_TRUE(Has(ScheduleOf("--database=abc.jsonl --database=a.jsonl"),
                   "split(y.j, 2)"));
@@ -202,6 +227,110 @@ TEST_F(Records, WritersAtOnceAndAFullDiskLoseNothing) {
   EXPECT_TRUE(Has(errors(), "db/d.jsonl: error: cannot write it"));
   EXPECT_EQ(Read("db/d.jsonl"), before);
   EXPECT_EQ(Shell("ls -A db"), "d.jsonl\n");
+}
+
+// A limit on the size of files kills the writer in the middle of its write.
+TEST_F(Records, ATunerKilledAsItWritesOrOutOfDiskLosesNothing) {
+  Add(4, "--target=aarch64");
+  Add(4, "--target=aarch64+dotprod");
+  const std::string before = Read("d.jsonl");
+  const std::string tune =
+      R"(ulimit -c 0; ulimit -f 1
+      "$KILN" tune k.kiln --database=d.jsonl --seconds=0)";
+  Shell(tune, 128 + SIGXFSZ);
+  EXPECT_EQ(Read("d.jsonl"), before);
+  Shell("trap '' XFSZ; " + tune, 1);
+  EXPECT_TRUE(Has(errors(), "d.jsonl: error: cannot write it"));
+  EXPECT_EQ(Read("d.jsonl"), before);
+
+  Kiln("tune k.kiln --database=d.jsonl --seconds=0");
+  EXPECT_EQ(CountLines(Read("d.jsonl")), 3);
+  EXPECT_EQ(Shell("ls -A | grep d.jsonl"), "d.jsonl\n");
+}
+
+// The first tuner's runner holds it up until the second has finished.
+TEST_F(Records, TwoTunersAtOnceKeepTheFasterRecord) {
+  Write("s.schedule", R"(rule "slow" { reorder(self.j, self.i) })");
+  Write("fast.schedule", R"(rule "slow" {
+  jo, ji = split(self.j, 16)
+  vectorize(ji)
+})");
+  Write("k.kiln", R"(
+func scale(x: f32[64, 128]) -> (y) {
+  @schedule_rule("slow")
+  y[i, j] = 2 * x[i, j]
+})");
+  Shell(R"(mkfifo started finished
+    tune() { "$KILN" tune k.kiln --database=d --seconds=200 --threads=1 "$@"; }
+    tune --schedules=s.schedule --runner="echo >started; cat finished;
+      exec $DATA/generator/worker/kiln_worker" &
+    cat started
+    tune --schedules=fast.schedule
+    : >finished
+    wait $!)");
+  EXPECT_EQ(CountLines(Read("d")), 1);
+  EXPECT_TRUE(Has(Read("d"), "vectorize"));
+}
+
+TEST_F(Records, ASecondSearchGoesOnFromTheFirst) {
+  Write("k.kiln", R"(
+func scale(x: f32[64, 128]) -> (y) {
+  @schedule_rule("r")
+  y[i, j] = 2 * x[i, j]
+})");
+  Write("s.schedule", R"(rule "r" {
+  jo, ji = split(self.j, choose(1, 16))
+  vectorize(ji)
+})");
+  const std::string tune =
+      "tune k.kiln --schedules=s.schedule --database=d --threads=1 --log=log ";
+  EXPECT_TRUE(Has(Kiln(tune + "--seconds=0"), "no time to measure it"));
+  EXPECT_TRUE(Has(Kiln("db list d"), "not measured"));
+
+  Kiln(tune + "--seconds=200");
+  EXPECT_TRUE(Has(Read("log"), "knob 1: option 1\tjo, ji = split(y.j, 16); "));
+  const std::string tuned = Read("d");
+  EXPECT_TRUE(Has(tuned, "i1, 16)"));
+  Kiln(tune + "--seconds=200");
+  EXPECT_EQ(Read("d"), tuned);
+  EXPECT_TRUE(Has(Read("log"), "split(y.j, 1); "));
+}
+
+TEST_F(Records, BuiltInRulesAreChosenByName) {
+  const auto steps = [&](const std::string& spec, const std::string& rule,
+                         const std::string& target = "x86-64-v3") {
+    Write("k.kiln", absl::StrReplaceAll(spec, {{"RULE", rule}}));
+    return ScheduleOf("--target=" + target);
+  };
+  const std::string rows = R"(
+func f(x: f32[512, 256]) -> (y) {
+  @schedule_rule("RULE")
+  e = exp(x)
+  y = e / reduce_sum(e, axis = 1, keepdims = true)
+})";
+  for (const char* target : {"x86-64-v3", "sm_80"}) {
+    EXPECT_TRUE(Has(steps(rows, "absent", target), "compute_at(e, "));
+    EXPECT_TRUE(Has(errors(), "there is no rule \"absent\" for `e`"));
+    EXPECT_TRUE(Has(steps(rows, "inline", target), "inline(e)"));
+    EXPECT_FALSE(
+        RE2::PartialMatch(steps(rows, "root", target), R"((inline|_at)\(e\b)"));
+    EXPECT_EQ(errors(), "");
+  }
+  steps(rows, "winograd");
+  EXPECT_TRUE(Has(errors(), "the rule \"winograd\" does not suit `e`"));
+
+  const std::string convolution = R"(
+func f(x: f32[1, 32, 18, 18]) -> (y) {
+  w[o < 32, c < 32, r < 3, s < 3] = cast(o - c + r * s, f32) / 64
+  @schedule_rule("RULE")
+  y = conv(x, w)
+})";
+  EXPECT_TRUE(Has(steps(convolution, "absent"), "winograd("));
+  EXPECT_FALSE(Has(steps(convolution, "direct"), "winograd("));
+  const std::string thin = absl::StrReplaceAll(convolution, {{"32", "2"}});
+  EXPECT_FALSE(Has(steps(thin, "absent"), "winograd("));
+  EXPECT_TRUE(Has(steps(thin, "winograd"), "winograd("));
+  EXPECT_TRUE(Has(Kiln("check k.kiln"), "1 passed"));
 }
 
 TEST_F(Records, RequireRecordsCoversTheTargetsThatHaveADatabase) {

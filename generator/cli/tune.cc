@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -25,9 +26,13 @@
 #include "generator/compile/target.h"
 #include "generator/database/database.h"
 #include "generator/database/record.h"
+#include "generator/files/files.h"
 #include "generator/run/timing.h"
 #include "generator/schedules/schedule_file.h"
+#include "generator/tune/task_tuner.h"
 #include "generator/tune/tuner.h"
+#include "ir/step.h"
+#include "ir/task.h"
 
 namespace kiln {
 namespace {
@@ -36,6 +41,8 @@ namespace fs = std::filesystem;
 
 constexpr double kDefaultSeconds = 30;
 constexpr size_t kProgressWidth = 79;
+constexpr char kLogHeading[] =
+    "elapsed\ttask\ttarget\tkept\ttime\tparent\tpromise\tchange\tsteps\n";
 
 // The file for each target's records.
 absl::StatusOr<std::map<std::string, std::string>> Destinations(
@@ -58,6 +65,18 @@ absl::StatusOr<std::map<std::string, std::string>> Destinations(
     }
   }
   return paths;
+}
+
+std::string LogLine(const Timing& timing, absl::Duration elapsed) {
+  const auto& [task, target, trial, cost, kept] = timing;
+  const std::string steps = absl::StrJoin(
+      WithAliases(task, trial.steps), "; ",
+      [](std::string* out, const Step& step) { *out += ToString(step); });
+  return absl::StrFormat("%.2f\t%s\t%s\t%d\t%.4f\t%.4f\t%.4f\t%s\t%s\n",
+                         absl::ToDoubleSeconds(elapsed),
+                         absl::Utf8SafeCEscape(task.name), target.name(), kept,
+                         cost, trial.parent_cost, trial.promise,
+                         WithAliases(task, trial.change), steps);
 }
 
 void PrintRow(std::ostream& out, int width, const TunedTask& row) {
@@ -104,8 +123,9 @@ void PrintReport(std::ostream& out, const TuneReport& report) {
 absl::Status TuneCommand(const Invocation& invocation) {
   const Flags& flags = invocation.flags;
   TuneOptions options;
+  const absl::Time start = absl::Now();
   options.deadline =
-      absl::Now() + absl::Seconds(flags.seconds.value_or(kDefaultSeconds));
+      start + absl::Seconds(flags.seconds.value_or(kDefaultSeconds));
   if (!flags.task.empty()) {
     ABSL_ASSIGN_OR_RETURN(options.tasks, Pattern::Create(flags.task));
   }
@@ -131,13 +151,32 @@ absl::Status TuneCommand(const Invocation& invocation) {
   lenient.flags.require_records = false;
   ABSL_RETURN_IF_ERROR(lenient.Review(job));
 
+  std::set<std::string> seen;
+  for (const Target& target : job.targets) {
+    for (const Record* record : job.scheduler.RecordsFor(target)) {
+      seen.insert(ToJson(*record));
+    }
+  }
   std::set<std::string> written;
   options.save = [&](const Record& record) {
     const std::string& path = destinations.at(record.target);
     written.insert(path);
+    seen.insert(ToJson(record));
     return Database::Update(
-        path, [&](Database& database) { database.Replace(record); });
+        path, [&](Database& database) { database.Supersede(record, seen); });
   };
+  std::string log = kLogHeading;
+  const auto write_log = [&] {
+    return flags.log.empty() ? absl::OkStatus()
+                             : WriteFiles({{flags.log, log}});
+  };
+  if (!flags.log.empty()) {
+    options.log = [&](const Timing& timing) {
+      log += LogLine(timing, absl::Now() - start);
+    };
+  }
+  // A path that cannot be written shows before the search, not after it.
+  ABSL_RETURN_IF_ERROR(write_log());
   if (isatty(STDERR_FILENO) != 0) {
     options.progress = [&](const std::string& line) {
       invocation.err << "\r\x1b[K" << line.substr(0, kProgressWidth);
@@ -157,8 +196,11 @@ absl::Status TuneCommand(const Invocation& invocation) {
   }
   PrintReport(invocation.out, *report);
   for (const std::string& path : written) {
-    invocation.out << "wrote " << path << "\n";
+    const bool listed = std::ranges::count(flags.job.databases, path) > 0;
+    invocation.out << "wrote " << path
+                   << (listed ? "\n" : "; list it in `databases` to use it\n");
   }
+  ABSL_RETURN_IF_ERROR(write_log());
   if (std::ranges::none_of(report->tasks, &TunedTask::failed)) {
     return absl::OkStatus();
   }

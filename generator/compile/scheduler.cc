@@ -26,6 +26,7 @@
 #include "ir/stage.h"
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 
 namespace kiln {
 namespace {
@@ -55,6 +56,17 @@ std::string Describe(const ScheduleEntry& entry) {
   return absl::StrCat(entry.pin ? "pinned " : "",
                       entry.is_rule ? "rule" : "schedule", " \"", entry.name,
                       "\" ");
+}
+
+// Whether the steps do what the stage's built-in rule asks. Those that only
+// forbid something are always obeyed.
+bool Obeys(const Schedule& steps, const Stage& stage) {
+  if (stage.rule != "inline" && stage.rule != "winograd") return true;
+  return absl::c_any_of(steps, [&](const Step& step) {
+    return step.action == stage.rule &&
+           (stage.rule == "winograd" ||
+            step.operands[0] == Operand(stage.name()));
+  });
 }
 
 }  // namespace
@@ -130,7 +142,7 @@ int Scheduler::FindRule(const Task& task, const Stage& stage,
   return -1;
 }
 
-std::optional<ScheduleSpace> Scheduler::RuleSpace(const Task& task,
+std::optional<DecisionSpace> Scheduler::RuleSpace(const Task& task,
                                                   const Target& target) const {
   std::vector<std::pair<const Entry*, const Stage*>> rules;
   Task others = task;
@@ -148,11 +160,13 @@ std::optional<ScheduleSpace> Scheduler::RuleSpace(const Task& task,
   };
   // The built-in rules serve the other stages, unless the user's claim them.
   ScheduleSpace space = after(target.Candidates(others, 1).front().schedule);
-  if (rules.size() < task.stages.size() &&
-      CheckSchedule(task, space.steps, target.gpu()).ok()) {
-    return space;
+  if (rules.size() == task.stages.size() ||
+      !CheckSchedule(task, space.steps, target.gpu()).ok()) {
+    space = after({});
   }
-  return after({});
+  return DecisionSpace{{}, [space](Decisions& decisions) {
+                         return Candidate{space.Write(decisions)};
+                       }};
 }
 
 // Notes which rules the task's stages name, and fills in `choice` if it is
@@ -160,27 +174,37 @@ std::optional<ScheduleSpace> Scheduler::RuleSpace(const Task& task,
 void Scheduler::ChooseByRules(const Task& task, const Target& target,
                               Choice& choice) {
   const bool open = choice.source == Choice::Source::kDefault;
+  const auto note = [&](const auto&... words) {
+    choice.note = absl::StrCat(words..., " on ", target.name(),
+                               ", so the generic rules apply");
+    noticed_.insert(
+        absl::StrCat("kiln: warning: ", task.name, ": ", choice.note));
+  };
   for (const Stage& stage : task.stages) {
     if (const int rule = FindRule(task, stage, target); rule >= 0) {
       entries_[rule].used = true;
       if (choice.where.empty()) choice.where = entries_[rule].where;
     } else if (!stage.rule.empty() && !target.HasRule(stage.rule)) {
-      choice.note = absl::StrCat("there is no rule \"", stage.rule, "\" for `",
-                                 WithAliases(task, stage.name()), "` on ",
-                                 target.name(), ", so the generic rules apply");
-      noticed_.insert(
-          absl::StrCat("kiln: warning: ", task.name, ": ", choice.note));
+      note("there is no rule \"", stage.rule, "\" for `",
+           WithAliases(task, stage.name()), "`");
     }
   }
   if (!open) return;
-  if (std::optional<ScheduleSpace> space = RuleSpace(task, target)) {
+  if (const std::optional<DecisionSpace> space = RuleSpace(task, target)) {
+    Decisions first;
     choice.source = Choice::Source::kFixed;
-    choice.steps = std::move(space->steps);
+    choice.steps = space->write(first).schedule;
     return;
   }
   const auto [it, added] = defaults_.try_emplace({target.name(), choice.key});
   if (added) it->second = target.Candidates(task, 1).front().schedule;
   choice.steps = it->second;
+  for (const Stage& stage : task.stages) {
+    if (target.HasRule(stage.rule) && !Obeys(choice.steps, stage)) {
+      note("the rule \"", stage.rule, "\" does not suit `",
+           WithAliases(task, stage.name()), "`");
+    }
+  }
 }
 
 Choice Scheduler::Choose(const Task& task, const Target& target) {
@@ -297,6 +321,18 @@ std::vector<std::string> Scheduler::Warnings(
         absl::StrCat(entry.where, ": warning: ", Describe(entry), problem);
     if (!problem.empty() && !noticed_.contains(warning)) {
       warnings.push_back(warning);
+    }
+  }
+
+  for (const DatabaseFile& file : databases_) {
+    std::set<std::string> seen;
+    for (const Record* record : file.records.records()) {
+      if (seen.insert(record->target).second &&
+          !Target::Parse(record->target).ok()) {
+        warnings.push_back(absl::StrCat(
+            record->where, ": warning: there is no target `", record->target,
+            "`, so its records are ignored; `kiln db prune` removes them"));
+      }
     }
   }
 

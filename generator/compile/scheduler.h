@@ -16,11 +16,11 @@
 #include "generator/compile/target.h"
 #include "generator/database/database.h"
 #include "generator/database/record.h"
-#include "generator/schedules/match.h"
 #include "generator/schedules/schedule_file.h"
 #include "ir/stage.h"
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 
 namespace kiln {
 
@@ -56,7 +56,7 @@ class Scheduler {
 
   Choice Choose(const Task& task, const Target& target);
   // What the user's rules allow for `task`; nullopt if none applies.
-  std::optional<ScheduleSpace> RuleSpace(const Task& task,
+  std::optional<DecisionSpace> RuleSpace(const Task& task,
                                          const Target& target) const;
   // Every record that serves `target`, whatever its task.
   std::vector<const Record*> RecordsFor(const Target& target) const;
@@ -70,8 +70,8 @@ class Scheduler {
   // --database.
   absl::Status RequireRecords(std::span<const Target> targets,
                               std::string_view tune_command) const;
-  // A line for each schedule, rule or record that had no effect, and for each
-  // `@schedule_rule` that names no rule.
+  // A line for each schedule, rule, record or `@schedule_rule` that had no
+  // effect.
   std::vector<std::string> Warnings(std::span<const Target> targets) const;
 
  private:

@@ -14,6 +14,7 @@
 #include "ir/lower/lower.h"
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 #include "targets/cpu/machine.h"
 #include "targets/cpu/rules/rules.h"
 #include "targets/cuda/lower.h"
@@ -64,7 +65,20 @@ std::vector<Candidate> Target::Candidates(const Task& task, int count) const {
                : cpu::Candidates(task, *cpu_, count);
 }
 
-bool Target::HasRule(std::string_view name) const { return name == "none"; }
+DecisionSpace Target::Space(const Task& task) const {
+  if (!gpu()) return cpu::Space(task, *cpu_);
+  constexpr int kMostCandidates = 48;
+  return {{}, [all = Candidates(task, kMostCandidates)](Decisions& decisions) {
+            // Equal costs keep the model's order, and rule out none of them.
+            return all[decisions.Pick("launches",
+                                      std::vector(all.size(), all[0].cost))];
+          }};
+}
+
+bool Target::HasRule(std::string_view name) const {
+  return name == "none" || name == "inline" || name == "root" ||
+         name == "direct" || (name == "winograd" && !gpu());
+}
 
 absl::StatusOr<Kernel> Target::Lower(const Task& task, const Schedule& schedule,
                                      const LowerOptions& options) const {

@@ -10,6 +10,7 @@
 #include "ir/lower/lower.h"
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 #include "targets/cpu/machine.h"
 #include "targets/cuda/machine.h"
 
@@ -38,6 +39,8 @@ class Target {
 
   // The rules' schedules, cheapest first: at least one and at most `count`.
   std::vector<Candidate> Candidates(const Task& task, int count) const;
+  // All that the rules can write. `task` must outlive it.
+  DecisionSpace Space(const Task& task) const;
   // Whether `@schedule_rule(name)` names a built-in rule.
   bool HasRule(std::string_view name) const;
   absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,

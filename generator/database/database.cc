@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -78,6 +79,15 @@ void Database::Merge(Record record) {
 
 void Database::Replace(Record record) {
   rivals_.erase({record.target, record.key});
+  Merge(std::move(record));
+}
+
+void Database::Supersede(Record record, const std::set<std::string>& seen) {
+  std::vector<Record>& rivals = rivals_[{record.target, record.key}];
+  if (!record.measurement && !rivals.empty()) return;
+  std::erase_if(rivals, [&](const Record& rival) {
+    return !rival.measurement || seen.contains(ToJson(rival));
+  });
   Merge(std::move(record));
 }
 

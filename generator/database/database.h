@@ -2,6 +2,7 @@
 #define KILN_GENERATOR_DATABASE_DATABASE_H_
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +33,9 @@ class Database {
   void Merge(Record record);
   // Makes `record` the only one for its task and target.
   void Replace(Record record);
+  // Likewise, for a tuner whose result takes the place of what it has `seen`,
+  // by ToJson. What another tuner has measured meanwhile is merged with it.
+  void Supersede(Record record, const std::set<std::string>& seen);
   void EraseIf(absl::FunctionRef<bool(const Record&)> unwanted);
 
   // The record in force, or null. Of several it is one that was stored by hand,

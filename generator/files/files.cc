@@ -54,6 +54,20 @@ bool WriteDurably(const fs::path& path, std::string_view contents) {
   return std::fclose(file) == 0 && written;
 }
 
+// Those that killed writers left: "<target>.<process id>.tmp".
+void RemoveDrafts(const fs::path& target) {
+  std::error_code ignored;
+  for (const auto& entry :
+       fs::directory_iterator(target.parent_path(), ignored)) {
+    const fs::path& path = entry.path();
+    const std::string id = path.stem().extension();
+    if (path.extension() == ".tmp" && path.stem().stem() == target.filename() &&
+        id.size() > 1 && id.find_first_not_of("0123456789", 1) == id.npos) {
+      fs::remove(path, ignored);
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
@@ -112,6 +126,8 @@ absl::Status UpdateFile(
   if (folder < 0) return Failure(path, "lock");
   const absl::Cleanup closer = [&] { close(folder); };
   if (flock(folder, LOCK_EX) != 0) return Failure(path, "lock");
+
+  RemoveDrafts(target);
 
   const absl::StatusOr<std::string> old = ReadFile(path);
   if (!old.ok() && !absl::IsNotFound(old.status())) return old.status();

@@ -19,6 +19,7 @@
 #include "ir/stage.h"
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 
 namespace kiln {
 namespace {
@@ -128,23 +129,14 @@ void ScheduleSpace::AddRule(const ScheduleEntry& rule, const Task& task,
   }
 }
 
-std::vector<Schedule> ScheduleSpace::Enumerate(size_t count) const {
-  // Breadth first: each setting's children change one knob after its last.
-  std::vector<Schedule> settings = {steps};
-  std::vector<size_t> next_knob = {0};
-  for (size_t parent = 0; parent < settings.size(); ++parent) {
-    for (size_t k = next_knob[parent]; k < knobs.size(); ++k) {
-      const Knob& knob = knobs[k];
-      for (size_t choice = 1; choice < knob.choices.size(); ++choice) {
-        if (settings.size() >= count) return settings;
-        Schedule child = settings[parent];
-        child[knob.step].operands[knob.operand] = knob.choices[choice];
-        settings.push_back(std::move(child));
-        next_knob.push_back(k + 1);
-      }
-    }
+Schedule ScheduleSpace::Write(Decisions& decisions) const {
+  Schedule written = steps;
+  for (size_t i = 0; i < knobs.size(); ++i) {
+    const auto& [step, operand, choices] = knobs[i];
+    written[step].operands[operand] =
+        choices[decisions.Pick(absl::StrCat("knob ", i + 1), choices.size())];
   }
-  return settings;
+  return written;
 }
 
 }  // namespace kiln

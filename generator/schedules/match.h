@@ -3,7 +3,6 @@
 
 // What the entries of schedule files mean for one task.
 
-#include <cstddef>
 #include <vector>
 
 #include "generator/schedules/parse_step.h"
@@ -11,6 +10,7 @@
 #include "ir/stage.h"
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 
 namespace kiln {
 
@@ -29,9 +29,8 @@ struct ScheduleSpace {
   // are kept apart from those of earlier rules.
   void AddRule(const ScheduleEntry& rule, const Task& task, const Stage& self);
 
-  // At most `count` settings of the knobs. Those with fewer and earlier changes
-  // from `steps` come first.
-  std::vector<Schedule> Enumerate(size_t count) const;
+  // `steps`, with each knob as `decisions` has it.
+  Schedule Write(Decisions& decisions) const;
 };
 
 }  // namespace kiln

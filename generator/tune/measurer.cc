@@ -28,6 +28,10 @@ namespace {
 
 // For starting a worker or sending it data, which no candidate is to blame for.
 constexpr absl::Duration kSetUpTime = absl::Seconds(60);
+// The launcher never unloads a module, so a worker that holds this much of a
+// GPU's memory is replaced.
+constexpr int64_t kMostGpuBytes = int64_t{1} << 30;
+constexpr int64_t kLeastModuleBytes = int64_t{2} << 20;
 
 }  // namespace
 
@@ -49,6 +53,7 @@ absl::StatusOr<Message> Measurer::Ask(const Message& request) {
 absl::Status Measurer::Start() {
   bound_ = nullptr;
   loaded_.clear();
+  gpu_bytes_ = 0;
   deadline_ = absl::Now() + kSetUpTime;
   ABSL_ASSIGN_OR_RETURN(worker_, runner_.empty() ? Process::Fork(ServeTuner)
                                                  : Process::Shell(runner_));
@@ -137,8 +142,12 @@ absl::StatusOr<Message> Measurer::Prepare(
 absl::StatusOr<std::vector<Array>> Measurer::Run(
     const std::shared_ptr<const Binary>& binary,
     const std::shared_ptr<const Workload>& workload, absl::Duration limit) {
+  if (gpu_bytes_ > kMostGpuBytes) worker_ = nullptr;
   ABSL_ASSIGN_OR_RETURN(const Message request,
                         Prepare(Request::kRun, binary, workload, limit));
+  if (workload->gpu) {
+    gpu_bytes_ += kLeastModuleBytes + std::ssize(binary->object);
+  }
   ABSL_ASSIGN_OR_RETURN(Message reply, Ask(request));
   const Outcome outcome = reply.TakeOutcome();
   if (outcome.code == KILN_UNSUPPORTED_CPU) {

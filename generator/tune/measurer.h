@@ -91,6 +91,7 @@ class Measurer {
   std::map<std::string, int64_t> symbols_;
   std::shared_ptr<const Workload> bound_;
   std::list<Loaded> loaded_;
+  int64_t gpu_bytes_ = 0;  // about what the worker's modules hold
 };
 
 }  // namespace kiln

@@ -28,6 +28,7 @@ namespace {
 
 // Text read as a length is far more than this.
 constexpr size_t kLongestMessage = size_t{1} << 36;
+constexpr int kSocketBytes = 4 << 20;
 constexpr int kPollMilliseconds = 20;
 
 volatile std::sig_atomic_t interrupt_seen = 0;
@@ -56,6 +57,10 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Fork(
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
     return absl::ErrnoToStatus(errno, "cannot start a process");
   }
+  // Weights pass through here with each candidate.
+  for (const int end : ends) {
+    setsockopt(end, SOL_SOCKET, SO_SNDBUF, &kSocketBytes, sizeof kSocketBytes);
+  }
   const pid_t pid = fork();
   if (pid == 0) {
     // Ctrl-C is for the parent, which must not take it for a crash.
@@ -76,11 +81,16 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Fork(
   return absl::ErrnoToStatus(error, "cannot start a process");
 }
 
-absl::StatusOr<std::unique_ptr<Process>> Process::Compute(
-    absl::FunctionRef<Message()> compute) {
+absl::StatusOr<std::unique_ptr<Process>> Process::Serve(
+    absl::FunctionRef<Message(Message)> answer) {
   return Fork([&] {
     Process parent(0, STDOUT_FILENO);
-    parent.Send(compute(), absl::InfiniteFuture()).IgnoreError();
+    for (absl::Status status; status.ok();) {
+      absl::StatusOr<Message> request = parent.Receive(absl::InfiniteFuture());
+      status = request.ok() ? parent.Send(answer(*std::move(request)),
+                                          absl::InfiniteFuture())
+                            : request.status();
+    }
   });
 }
 

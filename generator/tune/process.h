@@ -34,9 +34,9 @@ class Process {
   // The child is a copy of this process that runs `body`.
   static absl::StatusOr<std::unique_ptr<Process>> Fork(
       absl::FunctionRef<void()> body);
-  // The child sends what `compute` returns as its one message.
-  static absl::StatusOr<std::unique_ptr<Process>> Compute(
-      absl::FunctionRef<Message()> compute);
+  // Likewise, but it replies to each message with what `answer` returns.
+  static absl::StatusOr<std::unique_ptr<Process>> Serve(
+      absl::FunctionRef<Message(Message)> answer);
   static absl::StatusOr<std::unique_ptr<Process>> Shell(
       const std::string& command);
 

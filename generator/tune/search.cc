@@ -3,31 +3,34 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
-#include <iterator>
 #include <map>
 #include <optional>
-#include <set>
+#include <random>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "generator/database/record.h"
-#include "generator/schedules/parse_step.h"
+#include "generator/tune/mutations.h"
+#include "ir/lower/lower.h"
 #include "ir/step.h"
 #include "ir/task.h"
 #include "re2/re2.h"
+#include "targets/common/rules/decisions.h"
 
 namespace kiln {
 namespace {
 
-constexpr int kSeedsFirst = 6;
-constexpr size_t kParents = 3;
-constexpr int kMutationAttempts = 50;
-constexpr int64_t kLargestOperand = int64_t{1} << 30;
+// Less than this between two costs is noise.
+constexpr double kNoise = 0.005;
+// A change that cost this much once is not made again.
+constexpr double kHarmful = 1.1;
+// How many nodes of a frontier offer their moves.
+constexpr int kParents = 8;
+// What the moves of a node may promise, before they are known.
+constexpr double kUnknownPromise = 0.02;
 
 // A canonical text without its numbers, and those numbers' logarithms.
 struct Outline {
@@ -45,59 +48,6 @@ struct Outline {
   std::string words;
   std::vector<double> numbers;
 };
-
-// Sizes near `value` that tend to divide what it divides.
-std::set<int64_t> Near(int64_t value) {
-  if (value < 1 || value > kLargestOperand) return {};
-  std::set<int64_t> near;
-  for (const auto [times, over] :
-       {std::pair(2, 1), {1, 2}, {3, 2}, {2, 3}, {4, 3}, {3, 4}}) {
-    if (value * times % over == 0) near.insert(value * times / over);
-  }
-  if (value < 16) near.insert({value - 1, value + 1});
-  near.erase(0);
-  return near;
-}
-
-std::vector<Schedule> TurnKnobs(const Schedule& schedule,
-                                const std::vector<Knob>& knobs) {
-  std::vector<Schedule> neighbours;
-  for (const auto& [step, operand, choices] : knobs) {
-    // A record may come from another version of the rule.
-    if (step >= schedule.size() || operand >= schedule[step].operands.size()) {
-      return {};
-    }
-    for (const Operand& choice : choices) {
-      neighbours.emplace_back(schedule)[step].operands[operand] = choice;
-    }
-  }
-  return neighbours;
-}
-
-std::vector<Schedule> ChangeNumbers(const Schedule& schedule) {
-  using Places = std::vector<std::pair<size_t, size_t>>;
-  std::map<int64_t, Places> numbers;
-  for (size_t s = 0; s < schedule.size(); ++s) {
-    for (size_t o = 0; o < schedule[s].operands.size(); ++o) {
-      if (const auto* number = std::get_if<int64_t>(&schedule[s].operands[o])) {
-        numbers[*number].emplace_back(s, o);
-      }
-    }
-  }
-  std::vector<Schedule> neighbours;
-  const auto add = [&](const Places& places, int64_t value) {
-    Schedule& changed = neighbours.emplace_back(schedule);
-    for (const auto& [s, o] : places) changed[s].operands[o] = value;
-  };
-  for (const auto& [number, places] : numbers) {
-    for (const int64_t value : Near(number)) {
-      for (const auto& place : places) add({place}, value);
-      // A tile's size is repeated in what is packed or computed for it.
-      if (places.size() > 1) add(places, value);
-    }
-  }
-  return neighbours;
-}
 
 }  // namespace
 
@@ -132,68 +82,146 @@ std::vector<Schedule> NearestRecords(const Task& task,
   return nearest;
 }
 
-Search::Search(std::vector<Schedule> seeds,
-               std::optional<std::vector<Knob>> knobs, unsigned random_seed)
-    : seeds_(std::move_iterator(seeds.begin()),
-             std::move_iterator(seeds.end())),
-      knobs_(std::move(knobs)),
-      random_(random_seed) {}
-
-bool Search::IsNew(const Schedule& schedule) {
-  return tried_.insert(TextOf(schedule)).second;
+Search::Search(const Task& task, Options options)
+    : task_(task), options_(std::move(options)), random_(options_.random_seed) {
+  Trial start = Write(options_.space.start);
+  start.change = "the rules' own choice";
+  const Trial first = {options_.in_force};
+  IsNew(first);
+  if (TextOf(start.steps) == TextOf(first.steps)) {
+    Report(start, 1, /*is_best=*/true);
+  } else {
+    Report(first, 1, /*is_best=*/true);
+    seeds_.push_back(std::move(start));
+  }
+  for (Schedule& steps : options_.seeds) {
+    seeds_.push_back({std::move(steps), "a similar task's record"});
+  }
 }
 
-void Search::Report(const Schedule& schedule, double cost) {
-  IsNew(schedule);
-  fastest_.emplace(cost, schedule);
-  if (fastest_.size() > kParents) fastest_.erase(std::prev(fastest_.end()));
+bool Search::IsNew(const Trial& trial) {
+  return tried_.insert(TextOf(trial.steps)).second;
 }
 
-std::vector<Schedule> Search::Neighbours(const Schedule& schedule) const {
-  return knobs_ ? TurnKnobs(schedule, *knobs_) : ChangeNumbers(schedule);
+void Search::Report(const Trial& trial, double cost, bool is_best) {
+  outcomes_[trial.change] = cost / trial.parent_cost;
+  if (is_best) {
+    best_cost_ = cost;
+  } else {
+    cost = std::max(cost, best_cost_ * (1 + kNoise));
+  }
+  const auto add = [&](Frontier& frontier) {
+    frontier.nodes.emplace(cost, Node{trial});
+    frontier.least = std::min(frontier.least, cost);
+  };
+  if (trial.setting) add(decided_);
+  if (options_.mutate_for && cost < kHarmful * best_cost_) add(mutated_);
 }
 
-std::optional<Schedule> Search::NextSeed() {
+Trial Search::Write(Setting setting) const {
+  Decisions decisions(setting);
+  return {.steps = options_.space.write(decisions).schedule,
+          .setting = std::move(setting)};
+}
+
+std::vector<Search::Move> Search::Decide(const Trial& from) {
+  const Setting start = from.setting.value_or(Setting());
+  Decisions made(start);
+  const double cost = options_.space.write(made).cost;
+  std::vector<Move> moves;
+  for (const auto& [decision, option, promise] : made.Alternatives(cost)) {
+    Setting setting = start;
+    setting[decision] = option;
+    moves.push_back({absl::StrCat(decision, ": option ", option), promise,
+                     [this, setting] { return Write(setting); }});
+  }
+  return moves;
+}
+
+std::vector<Search::Move> Search::Mutate(const Trial& from) {
+  const Hardware hardware = options_.mutate_for.value_or(Hardware());
+  std::vector<Move> moves;
+  for (Mutation& mutation : Mutations(task_, from.steps, hardware)) {
+    const auto make = [this, &from, hardware,
+                       apply = mutation.apply]() -> std::optional<Trial> {
+      Trial trial = {from.steps};
+      apply(trial.steps);
+      if (!CheckSchedule(task_, trial.steps, hardware.gpu).ok()) return {};
+      return trial;
+    };
+    moves.push_back({std::move(mutation.label), mutation.promise, make});
+  }
+  return moves;
+}
+
+std::vector<Search::Move> Search::MovesOf(const Frontier& frontier,
+                                          const Trial& from) {
+  std::vector<Move> moves = (this->*frontier.expand)(from);
+  if (options_.random_seed != 0) {
+    for (Move& move : moves) {
+      move.promise *= std::lognormal_distribution(0.0, 1.0)(random_);
+    }
+  }
+  return moves;
+}
+
+// Makes `best` the frontier's best move, if that is better.
+void Search::Survey(Frontier& frontier, Pick& best) {
+  int parents = 0;
+  for (auto it = frontier.nodes.begin();
+       it != frontier.nodes.end() && parents < kParents;) {
+    auto& [cost, node] = *it;
+    const double handicap = cost / frontier.least - 1 + parents * kNoise;
+    if (!node.moves) {
+      if (parents > 0 && kUnknownPromise - handicap < best.score) break;
+      node.moves = MovesOf(frontier, node.trial);
+    }
+    std::vector<Move>& moves = *node.moves;
+    std::erase_if(moves, [&](const Move& move) {
+      const auto known = outcomes_.find(move.change);
+      return options_.mutate_for && known != outcomes_.end() &&
+             known->second > kHarmful;
+    });
+    if (moves.empty()) {
+      it = frontier.nodes.erase(it);
+      continue;
+    }
+    for (size_t i = 0; i < moves.size(); ++i) {
+      const auto known = outcomes_.find(moves[i].change);
+      const double gain = known == outcomes_.end() ? moves[i].promise
+                                                   : 1 - known->second - kNoise;
+      if (gain - handicap > best.score) {
+        best = {gain - handicap, cost, &moves, i};
+      }
+    }
+    ++parents;
+    ++it;
+  }
+}
+
+std::optional<Trial> Search::Next() {
   while (!seeds_.empty()) {
-    Schedule seed = std::move(seeds_.front());
+    Trial seed = std::move(seeds_.front());
     seeds_.pop_front();
     if (IsNew(seed)) return seed;
   }
-  return std::nullopt;
-}
-
-std::optional<Schedule> Search::Descend() {
-  if (fastest_.empty()) return std::nullopt;
-  std::vector<Schedule> neighbours = Neighbours(fastest_.begin()->second);
-  std::ranges::shuffle(neighbours, random_);
-  for (Schedule& neighbour : neighbours) {
-    if (IsNew(neighbour)) return std::move(neighbour);
-  }
-  return std::nullopt;
-}
-
-std::optional<Schedule> Search::Mutate() {
-  for (int i = 0; i < kMutationAttempts && !fastest_.empty(); ++i) {
-    Schedule child =
-        std::next(fastest_.begin(), random_() % fastest_.size())->second;
-    for (int changes = 1 + static_cast<int>(random_() % 3); changes > 0;
-         --changes) {
-      std::vector<Schedule> neighbours = Neighbours(child);
-      if (neighbours.empty()) break;
-      child = std::move(neighbours[random_() % neighbours.size()]);
+  while (true) {
+    Pick pick;
+    Survey(decided_, pick);
+    Survey(mutated_, pick);
+    if (pick.moves == nullptr) return std::nullopt;
+    const auto at = pick.moves->begin() + static_cast<ptrdiff_t>(pick.index);
+    const Move move = std::move(*at);
+    pick.moves->erase(at);
+    // Until it is measured, other nodes should not make the same change.
+    outcomes_.try_emplace(move.change, 1);
+    if (std::optional<Trial> trial = move.make(); trial && IsNew(*trial)) {
+      trial->change = move.change;
+      trial->promise = move.promise;
+      trial->parent_cost = pick.cost;
+      return trial;
     }
-    if (IsNew(child)) return child;
   }
-  return std::nullopt;
-}
-
-std::optional<Schedule> Search::Next() {
-  ++turn_;
-  std::optional<Schedule> next;
-  if (turn_ <= kSeedsFirst || turn_ % 2 == 0) next = NextSeed();
-  if (!next) next = Descend();
-  if (!next) next = NextSeed();
-  return next ? next : Mutate();
 }
 
 }  // namespace kiln

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
-#include <functional>
-#include <iterator>
+#include <cstring>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -14,60 +12,51 @@
 #include <utility>
 #include <vector>
 
+#include "absl/hash/hash.h"
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "generator/compile/scheduler.h"
 #include "generator/compile/target.h"
 #include "generator/compile/task_graph.h"
 #include "generator/run/call.h"
-#include "generator/schedules/match.h"
 #include "generator/tune/measurer.h"
-#include "generator/tune/process.h"
+#include "generator/tune/mutations.h"
 #include "generator/tune/search.h"
 #include "generator/tune/spot_check.h"
-#include "generator/worker/protocol.h"
 #include "ir/array.h"
 #include "ir/reference/compare.h"
 #include "ir/reference/random_inputs.h"
 #include "ir/step.h"
 #include "ir/task.h"
 #include "ir/visit.h"
+#include "targets/common/rules/decisions.h"
 
 namespace kiln {
 namespace {
 
-constexpr int kRuleCandidates = 48;
 constexpr size_t kNearestRecords = 3;
 constexpr size_t kSmallestBatch = 4;
 
 // One contender's turn in a round.
-constexpr double kTurnSeconds = 0.004;
+constexpr double kHeatSeconds = 0.002;
+constexpr double kFinalSeconds = 0.004;
 constexpr int kHeatRounds = 2;
-constexpr int kFinalRounds = 5;
-// A contender this much slower than the leader leaves a race.
-constexpr double kHopeless = 1.25;
+constexpr int kFinalRounds = 7;
+// A contender this much slower than the leader leaves a heat.
+constexpr double kHopeless = 1.05;
 // Smaller gains are noise, and would only churn the database.
 constexpr double kWorthwhile = 0.99;
+// What the search is told of a candidate that failed.
+constexpr double kFailedCost = 2;
 // Times the usual, for a compilation or a call to count as hung.
 constexpr int kPatienceFactor = 10;
 // For the default schedule, of which nothing is known yet.
 constexpr absl::Duration kFirstPatience = absl::Minutes(5);
-
-Message Encode(const absl::StatusOr<Binary>& binary) {
-  if (!binary.ok()) return Message().Put(-1).Put(binary.status().message());
-  return Message().Put(binary->workspace_bytes).Put(binary->object);
-}
-
-absl::StatusOr<Binary> Decode(absl::StatusOr<Message> message) {
-  ABSL_RETURN_IF_ERROR(message.status());
-  const int64_t workspace_bytes = message->TakeInteger();
-  std::string text = message->TakeString();
-  if (workspace_bytes < 0) return absl::InvalidArgumentError(text);
-  return Binary{std::move(text), workspace_bytes};
-}
+constexpr double kUntimed = std::numeric_limits<double>::infinity();
 
 }  // namespace
 
@@ -106,41 +95,27 @@ absl::Duration TaskTuner::CallLimit() const {
 }
 
 // Nothing is timed meanwhile, so every core can compile.
-std::vector<TaskTuner::Contender> TaskTuner::Build(
-    const std::vector<Schedule>& schedules, absl::Time deadline) {
-  struct Job {
-    absl::StatusOr<std::unique_ptr<Process>> process;
-    absl::Time limit;
-  };
-  std::vector<Job> jobs;
+std::vector<TaskTuner::Contender> TaskTuner::Build(std::vector<Trial> trials,
+                                                   absl::Duration limit,
+                                                   absl::Time deadline) {
+  std::vector<Schedule> schedules;
+  schedules.reserve(trials.size());
+  for (const Trial& trial : trials) schedules.push_back(trial.steps);
   std::vector<Contender> contenders;
-  for (size_t i = 0; i < schedules.size(); ++i) {
-    while (jobs.size() < std::min(i + shop_.builders, schedules.size())) {
-      const auto build = [&] {
-        // A crash is counted; its report would only bury the progress line.
-        std::freopen("/dev/null", "w", stderr);
-        return Encode(shop_.build(task_, schedules[jobs.size()], target_));
-      };
-      jobs.push_back(
-          {Process::Compute(build),
-           absl::Now() + shop_.patience + kPatienceFactor * build_time_});
-    }
-    const Job job = std::move(jobs[i]);
-    absl::StatusOr<Binary> binary =
-        Decode(job.process.ok()
-                   ? (*job.process)->Receive(std::min(job.limit, deadline))
-                   : job.process.status());
-    Contender& contender = contenders.emplace_back(schedules[i]);
-    const absl::Status& status = binary.status();
+  for (absl::StatusOr<Binary>& binary :
+       shop_.builders.Build(task_, target_, schedules, limit, deadline)) {
+    Contender& contender =
+        contenders.emplace_back(std::move(trials[contenders.size()]));
     if (binary.ok()) {
       contender.binary = std::make_shared<Binary>(*std::move(binary));
-    } else if (!absl::IsDeadlineExceeded(status)) {
-      Fail(contender,
-           absl::IsInvalidArgument(status) ? "refused" : "crashed the compiler",
-           status);
-    } else if (job.limit < deadline) {
-      Fail(contender, "took too long to compile", status);
+      continue;
     }
+    const absl::Status& status = binary.status();
+    Fail(contender,
+         absl::IsInvalidArgument(status)    ? "refused"
+         : absl::IsDeadlineExceeded(status) ? "took too long to compile"
+                                            : "crashed the compiler",
+         status);
   }
   return contenders;
 }
@@ -156,79 +131,92 @@ void TaskTuner::Check(Contender& contender) {
     expected_ = *outputs;
   }
   for (size_t i = 0; i < expected_.size(); ++i) {
-    same.Update(CompareArrays(expected_[i], (*outputs)[i]));
+    // Most schedules add in the default's order, and bytes compare far faster.
+    const auto bytes = expected_[i].bytes();
+    if (std::memcmp(bytes.data(), (*outputs)[i].bytes().data(), bytes.size()) !=
+        0) {
+      same.Update(CompareArrays(expected_[i], (*outputs)[i]));
+    }
   }
   if (!same.ok()) Fail(contender, "gave a wrong result", same);
 }
 
-// Contenders take turns, so that a slow spell of the machine hits all alike.
-// `wins`, if given, counts the rounds in which field[0] clearly led. The best
-// so far stays to the end.
-void TaskTuner::Race(const std::vector<Contender*>& field, int rounds,
-                     int* wins) {
-  constexpr double kUntimed = std::numeric_limits<double>::infinity();
-  std::vector<double> least(field.size(), kUntimed);
-  for (int round = 0; round < rounds; ++round) {
-    const double cutoff = kHopeless * std::ranges::min(least);
-    std::vector<double> turns(field.size(), kUntimed);
-    for (size_t i = 0; i < field.size(); ++i) {
-      Contender& contender = *field[i];
-      if (contender.binary == nullptr ||
-          (least[i] > cutoff && &contender != &best_)) {
-        continue;
-      }
-      const absl::StatusOr<double> seconds = shop_.measurer.Time(
-          contender.binary, workload_, kTurnSeconds, CallLimit());
-      if (seconds.ok()) {
-        turns[i] = *seconds;
-        contender.seconds = least[i] = std::min(least[i], *seconds);
-      } else {
-        FailCall(contender, seconds.status());
-      }
-    }
-    if (wins != nullptr &&
-        turns[0] <
-            kWorthwhile * *std::min_element(turns.begin() + 1, turns.end())) {
-      ++*wins;
-    }
-  }
+// The seconds of a call, or kUntimed if it has failed.
+double TaskTuner::TakeTurn(Contender& contender, double budget) {
+  if (contender.binary == nullptr) return kUntimed;
+  const absl::StatusOr<double> seconds =
+      shop_.measurer.Time(contender.binary, workload_, budget, CallLimit());
+  if (!seconds.ok()) FailCall(contender, seconds.status());
+  return seconds.value_or(kUntimed);
 }
 
+// Gives each of `field` its seconds, and returns those of the best so far. They
+// take turns, so that a slow spell of the machine hits all alike.
+double TaskTuner::Heat(const std::vector<Contender*>& field) {
+  double to_beat = kUntimed;
+  double least = kUntimed;
+  for (Contender* contender : field) contender->seconds = kUntimed;
+  for (int round = 0; round < kHeatRounds; ++round) {
+    const double cutoff = kHopeless * std::min(least, to_beat);
+    for (Contender* contender : field) {
+      if (contender->seconds > cutoff) continue;
+      contender->seconds =
+          std::min(contender->seconds, TakeTurn(*contender, kHeatSeconds));
+      least = std::min(least, contender->seconds);
+    }
+    if (least <= kHopeless * to_beat) {
+      to_beat = std::min(to_beat, TakeTurn(best_, kHeatSeconds));
+    }
+  }
+  return to_beat;
+}
+
+// The final, against the best so far and the schedule that was in force. It
+// leaves all three with new times.
 bool TaskTuner::Displaces(Contender& challenger) {
-  std::vector<Contender*> field = {&challenger, &best_};
-  if (first_.binary != best_.binary) field.push_back(&first_);
-  int wins = 0;
-  Race(field, kFinalRounds, &wins);
-  if (field.size() == 2) first_.seconds = best_.seconds;
-  return challenger.binary != nullptr && best_.binary != nullptr &&
-         2 * wins > kFinalRounds &&
-         challenger.seconds <
-             kWorthwhile * std::min(best_.seconds, first_.seconds);
+  // The heat favoured lucky places in memory, so a copy runs, from other pages.
+  const std::shared_ptr<const Binary> lucky = std::exchange(
+      challenger.binary, std::make_shared<Binary>(*challenger.binary));
+  const bool improved = first_.binary != best_.binary;
+  double own = kUntimed;
+  double best = kUntimed;
+  double first = kUntimed;
+  int losses = 0;
+  for (int round = 0; round < kFinalRounds && 2 * losses < kFinalRounds;
+       ++round) {
+    const double turn = TakeTurn(challenger, kFinalSeconds);
+    const double rival = TakeTurn(best_, kFinalSeconds);
+    const double old = improved ? TakeTurn(first_, kFinalSeconds) : rival;
+    losses += turn < kWorthwhile * std::min(rival, old) ? 0 : 1;
+    own = std::min(own, turn);
+    best = std::min(best, rival);
+    first = std::min(first, old);
+  }
+  if (!challenger.binary || !best_.binary || !first_.binary) return false;
+  challenger.seconds = own;
+  best_.seconds = best;
+  first_.seconds = first;
+  return 2 * losses < kFinalRounds && own < kWorthwhile * std::min(best, first);
 }
 
 void TaskTuner::PlanSearch() {
-  // A second search would otherwise only repeat the first.
-  const unsigned random_seed = resumed_ ? std::random_device()() : 1;
-  if (std::optional<ScheduleSpace> space =
+  Search::Options options = {
+      .in_force = best(),
+      // A second search would otherwise only repeat the first.
+      .random_seed = resumed_ ? std::random_device()() : 0};
+  if (std::optional<DecisionSpace> space =
           shop_.scheduler.RuleSpace(task_, target_)) {
-    search_.emplace(space->Enumerate(kRuleCandidates), space->knobs,
-                    random_seed);
-    return;
+    options.space = *std::move(space);
+  } else {
+    options.space = target_.Space(task_);
+    options.seeds = NearestRecords(task_, shop_.scheduler.RecordsFor(target_),
+                                   kNearestRecords);
+    options.mutate_for = Hardware{target_.gpu(), shop_.measurer.threads()};
   }
-  std::vector<Schedule> seeds = NearestRecords(
-      task_, shop_.scheduler.RecordsFor(target_), kNearestRecords);
-  const auto model = std::ssize(seeds);
-  for (Candidate& candidate : target_.Candidates(task_, kRuleCandidates)) {
-    seeds.push_back(std::move(candidate.schedule));
-  }
-  if (resumed_) {
-    std::shuffle(seeds.begin() + model + 1, seeds.end(),
-                 std::mt19937(random_seed));
-  }
-  search_.emplace(std::move(seeds), std::nullopt, random_seed);
+  search_.emplace(task_, std::move(options));
 }
 
-absl::Status TaskTuner::Start(const Schedule& in_force, bool resumed) {
+absl::Status TaskTuner::Start(const Choice& in_force, bool resumed) {
   inputs_ = RandomInputs(task_, sizes_);
   std::vector<Array> passed;
   for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -239,84 +227,84 @@ absl::Status TaskTuner::Start(const Schedule& in_force, bool resumed) {
   workload_ = std::make_shared<Workload>(std::move(arguments), target_.gpu(),
                                          other_bytes_);
 
-  std::vector<Schedule> schedules = {
-      target_.Candidates(task_, 1).front().schedule};
-  if (TextOf(schedules[0]) != TextOf(in_force)) schedules.push_back(in_force);
+  std::vector<Trial> trials = {{in_force.steps}};
+  if (in_force.source != Choice::Source::kDefault) {
+    trials.insert(trials.begin(), {target_.Candidates(task_, 1)[0].schedule});
+    if (TextOf(trials[0].steps) == TextOf(in_force.steps)) trials.pop_back();
+  }
   const absl::Time start = absl::Now();
-  build_time_ = kFirstPatience / kPatienceFactor;
-  std::vector<Contender> contenders = Build(schedules, absl::InfiniteFuture());
+  std::vector<Contender> contenders =
+      Build(std::move(trials), kFirstPatience, absl::InfiniteFuture());
   build_time_ = absl::Now() - start;
   Check(contenders.front());
   ABSL_RETURN_IF_ERROR(contenders.front().failure);
   if (contenders.size() > 1) Check(contenders.back());
 
   best_ = contenders.back().binary ? contenders.back() : contenders.front();
-  Race({&best_}, kHeatRounds, nullptr);
+  best_.seconds = TakeTurn(best_, kHeatRounds * kFinalSeconds);
   ABSL_RETURN_IF_ERROR(best_.failure);
   first_ = best_;
   measured_ = 1;
-  objects_.insert(std::hash<std::string>()(best_.binary->object));
+  objects_.insert(absl::HashOf(best_.binary->object));
   resumed_ = resumed;
   return absl::OkStatus();
 }
 
 absl::StatusOr<bool> TaskTuner::Advance() {
   // Not in Start: proposing takes time that most small tasks never get.
-  if (!search_) {
-    PlanSearch();
-    search_->Report(best_.steps, best_cost_);
-  }
-  std::vector<Schedule> batch;
-  while (batch.size() < std::max(kSmallestBatch, shop_.builders)) {
-    std::optional<Schedule> next = search_->Next();
+  if (!search_) PlanSearch();
+  Search& search = search_.value();
+  std::vector<Trial> batch;
+  while (batch.size() < std::max(kSmallestBatch, shop_.builders.size()) &&
+         absl::Now() < shop_.deadline) {
+    std::optional<Trial> next = search.Next();
+    exhausted_ = !next && batch.empty();
     if (!next) break;
     batch.push_back(*std::move(next));
   }
-  exhausted_ = batch.empty();
 
-  std::vector<Contender> contenders = Build(batch, shop_.deadline);
+  std::vector<Contender> contenders =
+      Build(std::move(batch), shop_.patience + kPatienceFactor * build_time_,
+            shop_.deadline);
   std::vector<Contender*> field;
   for (Contender& contender : contenders) {
-    if (contender.binary == nullptr || absl::Now() > shop_.deadline ||
-        !objects_.insert(std::hash<std::string>()(contender.binary->object))
-             .second) {
+    if (absl::Now() > shop_.deadline) break;
+    if (contender.binary != nullptr &&
+        !objects_.insert(absl::HashOf(contender.binary->object)).second) {
+      search.Report(contender.trial, contender.trial.parent_cost * kHopeless);
       continue;
     }
     Check(contender);
-    if (contender.binary != nullptr) field.push_back(&contender);
+    field.push_back(&contender);
   }
   if (field.empty()) return false;
 
-  // Only a final changes the times that are reported.
-  const double reported = best_.seconds;
-  field.push_back(&best_);
-  Race(field, kHeatRounds, nullptr);
-  field.pop_back();
+  const double to_beat = Heat(field);
+  Contender& leader =
+      **std::ranges::min_element(field, {}, &Contender::seconds);
+  const bool challenges = leader.binary != nullptr && best_.binary != nullptr &&
+                          leader.seconds < kWorthwhile * to_beat &&
+                          absl::Now() < shop_.deadline;
+  const bool won = challenges && Displaces(leader);
   ABSL_RETURN_IF_ERROR(best_.failure);
-  const double to_beat = std::exchange(best_.seconds, reported);
-  Contender* leader = nullptr;
-  for (Contender* contender : field) {
-    if (contender->binary == nullptr) continue;
-    ++measured_;
-    if (leader == nullptr || contender->seconds < leader->seconds) {
-      leader = contender;
-    }
-  }
-  const bool won = leader != nullptr &&
-                   leader->seconds < kWorthwhile * to_beat &&
-                   absl::Now() < shop_.deadline && Displaces(*leader);
-  ABSL_RETURN_IF_ERROR(best_.failure);
-  // One that did not win may not rank above the best, however it was timed.
+  ABSL_RETURN_IF_ERROR(first_.failure);
+
+  const double unit = best_cost_;
   for (const Contender* contender : field) {
-    if (contender->binary == nullptr || (won && contender == leader)) continue;
-    search_->Report(contender->steps,
-                    best_cost_ * std::max(1.0, contender->seconds / to_beat));
+    if (contender->binary == nullptr) {
+      search.Report(contender->trial, kFailedCost);
+      continue;
+    }
+    const bool leads = contender == &leader;
+    const double cost = unit * contender->seconds /
+                        (leads && challenges ? best_.seconds : to_beat);
+    search.Report(contender->trial, cost, leads && won);
+    shop_.log({task_, target_, contender->trial, cost, leads && won});
+    if (leads && won) best_cost_ = cost;
+    ++measured_;
   }
-  if (!won) return false;
-  best_cost_ *= leader->seconds / best_.seconds;
-  best_ = *leader;
-  search_->Report(best_.steps, best_cost_);
-  return true;
+  if (won) best_ = leader;
+  return won;
 }
 
 }  // namespace kiln

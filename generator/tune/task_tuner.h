@@ -16,6 +16,7 @@
 #include "absl/time/time.h"
 #include "generator/compile/scheduler.h"
 #include "generator/compile/target.h"
+#include "generator/tune/builders.h"
 #include "generator/tune/measurer.h"
 #include "generator/tune/search.h"
 #include "ir/array.h"
@@ -25,26 +26,31 @@
 
 namespace kiln {
 
-// Compiles a candidate. It runs in a child process, so it may crash or hang.
-using BinaryBuilder = std::function<absl::StatusOr<Binary>(
-    const Task&, const Schedule&, const Target&)>;
-
 // The candidates that failed for one reason.
 struct Failures {
   int count = 0;
   std::string example;
 };
 
+// A candidate that was timed.
+struct Timing {
+  const Task& task;
+  const Target& target;
+  const Trial& trial;
+  double cost = 0;  // as in Search
+  bool kept = false;
+};
+
 // What the tuners of all tasks share.
 struct Workshop {
   const Scheduler& scheduler;
   Measurer measurer;
-  BinaryBuilder build;
-  size_t builders = 1;  // that may run at once
+  Builders builders;
   // The least time that a compilation, and a call, get before they count as
   // hung. Slow tasks get more.
   absl::Duration patience;
   absl::Time deadline;
+  std::function<void(const Timing&)> log;
   std::map<std::string, Failures> failures = {};
 };
 
@@ -59,29 +65,30 @@ class TaskTuner {
   // Checks the default schedule against the reference and times `in_force`, or
   // the default if that fails. kUnimplemented means that the worker's CPU
   // cannot run the target. `resumed` says that an earlier search ended there.
-  absl::Status Start(const Schedule& in_force, bool resumed);
+  absl::Status Start(const Choice& in_force, bool resumed);
   // Measures a few more candidates. True if one of them is now the best.
   absl::StatusOr<bool> Advance();
 
   bool exhausted() const { return exhausted_; }
   int measured() const { return measured_; }
-  const Schedule& best() const { return best_.steps; }
+  const Schedule& best() const { return best_.trial.steps; }
   // For one call, taken side by side.
   double best_seconds() const { return best_.seconds; }
   double first_seconds() const { return first_.seconds; }
 
  private:
   struct Contender {
-    Schedule steps;
+    Trial trial;
     std::shared_ptr<const Binary> binary = nullptr;  // null once it has failed
     double seconds = 0;
     absl::Status failure = absl::OkStatus();
   };
 
-  std::vector<Contender> Build(const std::vector<Schedule>& schedules,
+  std::vector<Contender> Build(std::vector<Trial> trials, absl::Duration limit,
                                absl::Time deadline);
   void Check(Contender& contender);
-  void Race(const std::vector<Contender*>& field, int rounds, int* wins);
+  double TakeTurn(Contender& contender, double budget);
+  double Heat(const std::vector<Contender*>& field);
   bool Displaces(Contender& challenger);
   void Fail(Contender& contender, const std::string& reason,
             const absl::Status& status);

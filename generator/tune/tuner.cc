@@ -1,6 +1,6 @@
 #include "generator/tune/tuner.h"
 
-#include <sched.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -27,6 +27,7 @@
 #include "generator/database/record.h"
 #include "generator/run/executable.h"
 #include "generator/run/timing.h"
+#include "generator/tune/builders.h"
 #include "generator/tune/measurer.h"
 #include "generator/tune/process.h"
 #include "generator/tune/search.h"
@@ -34,6 +35,7 @@
 #include "ir/expr.h"
 #include "ir/graph.h"
 #include "ir/index.h"
+#include "ir/lower/lower.h"
 #include "ir/program.h"
 #include "ir/stage.h"
 #include "ir/step.h"
@@ -45,8 +47,12 @@ namespace {
 
 // More than any core's share of the last cache.
 constexpr int64_t kMostOtherBytes = int64_t{48} << 20;
-// The share of a task's time that a search is expected to save at first.
-constexpr double kFirstHope = 0.1;
+// The share of a task's time that a search may save, however it has fared.
+constexpr double kLeastHope = 0.03;
+// What a gain still counts for after another batch.
+constexpr double kFading = 0.85;
+// Counted as spent on every task, so that none comes first for ever.
+constexpr double kHeadStartSeconds = 0.1;
 
 // One key on one target.
 struct Unit {
@@ -56,16 +62,10 @@ struct Unit {
   int64_t other_bytes = 0;
   TunedTask row;
   std::unique_ptr<TaskTuner> tuner = nullptr;
-  double spent = 0;  // seconds of searching
-  double hope = kFirstHope;
-  int batches = 0;
+  std::map<std::string, int> uses = {};  // by function
+  double spent = kHeadStartSeconds;      // on searching
+  double recent_gain = 0;
 };
-
-size_t CountCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
-                                                         : 1;
-}
 
 // What passes through the caches between one call of each task and the next:
 // the other tasks' constants, and the largest of their other operands.
@@ -116,6 +116,7 @@ std::vector<Unit> UnitsOf(Job& job, const Target& target,
       } else {
         ++all[it->second].row.uses;
       }
+      ++all[it->second].uses[function.name];
     }
   }
   std::ranges::stable_sort(all, std::greater(), [](const Unit& unit) {
@@ -128,19 +129,6 @@ std::vector<Unit> UnitsOf(Job& job, const Target& target,
   return share;
 }
 
-BinaryBuilder Compiler(const TuneOptions& options, int max_threads,
-                       const Measurer& measurer) {
-  return [&, max_threads](const Task& task, const Schedule& steps,
-                          const Target& target) -> absl::StatusOr<Binary> {
-    ABSL_ASSIGN_OR_RETURN(const Program program,
-                          CompileTask(task, steps, target, max_threads));
-    ABSL_ASSIGN_OR_RETURN(
-        std::string object,
-        ObjectOf(program, target, options.tools, measurer.architecture()));
-    return Binary{std::move(object), program.workspace_bytes()};
-  };
-}
-
 class Tuner {
  public:
   Tuner(Job& job, const TuneOptions& options)
@@ -149,14 +137,10 @@ class Tuner {
         shop_{job.scheduler,
               {options.runner, options.threads,
                std::ranges::any_of(job.targets, &Target::gpu)},
-              options.build,
-              CountCores(),
+              Builders(options.build ? options.build : Compiler()),
               options.patience,
-              options.deadline} {
-    if (!shop_.build) {
-      shop_.build = Compiler(options, job.max_threads, shop_.measurer);
-    }
-  }
+              options.deadline,
+              options.log} {}
 
   absl::StatusOr<TuneReport> Run() && {
     ABSL_RETURN_IF_ERROR(shop_.measurer.Start());
@@ -185,6 +169,18 @@ class Tuner {
   }
 
  private:
+  BinaryBuilder Compiler() const {
+    return [this](const Task& task, const Schedule& steps,
+                  const Target& target) -> absl::StatusOr<Binary> {
+      ABSL_ASSIGN_OR_RETURN(const Program program,
+                            CompileTask(task, steps, target, job_.max_threads));
+      ABSL_ASSIGN_OR_RETURN(std::string object,
+                            ObjectOf(program, target, options_.tools,
+                                     shop_.measurer.architecture()));
+      return Binary{std::move(object), program.workspace_bytes()};
+    };
+  }
+
   bool TimeIsUp() const {
     return InterruptScope::interrupted() || absl::Now() >= options_.deadline;
   }
@@ -274,12 +270,16 @@ class Tuner {
       unit.row.note = "pinned";
       return absl::OkStatus();
     }
-    if (!TimeIsUp()) {
+    // A record that no longer applies would fail the next build.
+    const bool broken =
+        choice.record != nullptr && !InterruptScope::interrupted() &&
+        !CheckSchedule(*unit.task, choice.steps, unit.target.gpu()).ok();
+    if (!TimeIsUp() || broken) {
       ShowProgress(unit);
       unit.tuner =
           std::make_unique<TaskTuner>(shop_, *unit.task, unit.target,
                                       SizesOf(*unit.task), unit.other_bytes);
-      Update(unit, unit.tuner->Start(choice.steps, WasMeasuredHere(unit)));
+      Update(unit, unit.tuner->Start(choice, WasMeasuredHere(unit)));
     }
     if (unit.row.failed) return absl::OkStatus();
     if (unit.tuner == nullptr) {
@@ -294,16 +294,26 @@ class Tuner {
     return kept && WasMeasuredHere(unit) ? absl::OkStatus() : Save(unit);
   }
 
-  // The most time saved, by past experience, for each second of searching.
+  // The most gain to expect for each second of searching. A gain is a share of
+  // one function's time on one target, so that a GPU's tasks, or a small
+  // function's, are not starved by those that take longer.
   Unit* MostPromising() {
     if (TimeIsUp()) return nullptr;
+    std::map<std::pair<std::string, std::string>, double> totals;
+    for (const Unit& unit : units_) {
+      for (const auto& [function, uses] : unit.uses) {
+        totals[{unit.row.target, function}] += uses * unit.row.after;
+      }
+    }
     Unit* best = nullptr;
     double best_rate = 0;
     for (Unit& unit : units_) {
       if (unit.tuner == nullptr || unit.tuner->exhausted()) continue;
-      const double batch_seconds = (unit.spent + 1) / (unit.batches + 1);
-      const double rate =
-          unit.row.after * unit.row.uses * unit.hope / batch_seconds;
+      double share = 0;
+      for (const auto& [function, uses] : unit.uses) {
+        share += uses * unit.row.after / totals[{unit.row.target, function}];
+      }
+      const double rate = share * (kLeastHope + unit.recent_gain) / unit.spent;
       if (rate >= best_rate) {
         best = &unit;
         best_rate = rate;
@@ -319,14 +329,10 @@ class Tuner {
     const absl::StatusOr<bool> improved = unit.tuner->Advance();
     Update(unit, improved.status());
     unit.spent += absl::ToDoubleSeconds(absl::Now() - start);
-    ++unit.batches;
-    if (!improved.value_or(false)) {
-      // After n barren batches, about 1 / n of what it was.
-      unit.hope /= 1 + unit.hope / kFirstHope / 2;
-      return absl::OkStatus();
-    }
-    unit.hope =
-        std::max(unit.hope, 1 - speedup * unit.row.after / unit.row.before);
+    unit.recent_gain *= kFading;
+    if (!improved.value_or(false)) return absl::OkStatus();
+    unit.recent_gain +=
+        std::max(1 - speedup * unit.row.after / unit.row.before, 0.0);
     return Save(unit);
   }
 
@@ -341,6 +347,10 @@ class Tuner {
 }  // namespace
 
 absl::StatusOr<TuneReport> Tune(Job& job, const TuneOptions& options) {
+  // Each candidate's weights pass through several buffers, in this process and
+  // its children. Fresh pages for those would take longer than compiling.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
   return Tuner(job, options).Run();
 }
 

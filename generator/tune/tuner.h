@@ -13,6 +13,7 @@
 #include "generator/compile/job.h"
 #include "generator/database/record.h"
 #include "generator/schedules/schedule_file.h"
+#include "generator/tune/builders.h"
 #include "generator/tune/task_tuner.h"
 #include "targets/cuda/assembler.h"
 
@@ -23,6 +24,7 @@ struct TuneOptions {
   // Called with each task's record, and again whenever it improves.
   std::function<absl::Status(const Record&)> save;
   std::function<void(const std::string&)> progress = [](const std::string&) {};
+  std::function<void(const Timing&)> log = [](const Timing&) {};
 
   Pattern tasks = {};
   int shard = 0;
@@ -34,7 +36,7 @@ struct TuneOptions {
   int threads = 0;
   cuda::Tools tools = {};
 
-  // As in Workshop. The builder defaults to the compiler.
+  // The builder defaults to the compiler, and `patience` is as in Workshop.
   BinaryBuilder build = nullptr;
   absl::Duration patience = absl::Seconds(3);
 };

@@ -2,13 +2,20 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <csignal>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
+#include <set>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -21,6 +28,7 @@
 #include "generator/files/files.h"
 #include "generator/run/executable.h"
 #include "generator/tune/measurer.h"
+#include "generator/tune/mutations.h"
 #include "generator/tune/search.h"
 #include "generator/tune/spot_check.h"
 #include "gtest/gtest.h"
@@ -31,6 +39,7 @@
 #include "ir/reference/random_inputs.h"
 #include "ir/step.h"
 #include "ir/task.h"
+#include "targets/common/rules/decisions.h"
 
 namespace kiln {
 namespace {
@@ -57,16 +66,110 @@ int64_t FactorOf(const Step& split) {
   return std::get<int64_t>(split.operands[1]);
 }
 
-TEST(Search, DescendsToTheBestOperands) {
-  Search search({{Split("a", 2), Split("b", 64)}}, std::nullopt, 1);
-  for (int i = 0; i < 100; ++i) {
-    const Schedule next = search.Next().value();
-    const int64_t distance =
-        std::abs(FactorOf(next[0]) - 6) + std::abs(FactorOf(next[1]) - 16);
-    if (distance == 0) return;
-    search.Report(next, static_cast<double>(distance));
+// Runs a search to its end, or for `most` trials, and returns the best.
+Schedule Explore(Search& search, int most,
+                 absl::FunctionRef<double(const Schedule&)> cost_of) {
+  Schedule best;
+  double least = 1;
+  for (int i = 0; i < most; ++i) {
+    const std::optional<Trial> trial = search.Next();
+    if (!trial) break;
+    const double cost = cost_of(trial->steps);
+    search.Report(*trial, cost, cost < least);
+    if (cost < least) std::tie(best, least) = std::pair(trial->steps, cost);
   }
-  FAIL() << "the search did not reach 6 and 16";
+  return best;
+}
+
+TEST(Search, TriesEverySettingOfARuleOnceAndFindsTheBestEarly) {
+  const Task task = Product(8, 8);
+  const DecisionSpace space = {
+      {}, [](Decisions& decisions) {
+        Candidate candidate;
+        for (const char* loop : {"a", "b", "c"}) {
+          candidate.schedule.push_back(
+              Split(loop, static_cast<int64_t>(decisions.Pick(loop, 5))));
+        }
+        return candidate;
+      }};
+  const Schedule wanted = {Split("a", 4), Split("b", 2), Split("c", 3)};
+  Search search(task,
+                {.in_force = {Split("a", 0), Split("b", 0), Split("c", 0)},
+                 .space = space});
+  int trials = 0;
+  const auto cost_of = [&](const Schedule& steps) {
+    ++trials;
+    double cost = 1;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (FactorOf(steps[i]) == FactorOf(wanted[i])) cost *= 0.9;
+    }
+    return cost;
+  };
+  EXPECT_EQ(TextOf(Explore(search, 16, cost_of)), TextOf(wanted));
+  Explore(search, 1000, cost_of);
+  EXPECT_EQ(trials, 5 * 5 * 5 - 1);
+}
+
+// No one change gets there, and the model knows nothing of these costs.
+TEST(Search, CombinesDecisionsAndMutations) {
+  const Task task = Product(96, 192);
+  const Target target = Target::Parse("x86-64-v3").value();
+  const Schedule first = target.Candidates(task, 1)[0].schedule;
+  const auto count = [](const Schedule& steps, const char* action) {
+    return std::ranges::count(steps, action, &Step::action);
+  };
+  ASSERT_EQ(count(first, "inline"), 1);
+  ASSERT_EQ(count(first, "prefetch"), 0);
+  Search search(task, {.in_force = first,
+                       .space = target.Space(task),
+                       .mutate_for = Hardware()});
+  const Schedule best = Explore(search, 80, [&](const Schedule& steps) {
+    return (count(steps, "inline") == 0 ? 0.9 : 1) *
+           (count(steps, "prefetch") > 0 ? 0.9 : 1);
+  });
+  EXPECT_EQ(count(best, "inline"), 0);
+  EXPECT_GT(count(best, "prefetch"), 0);
+}
+
+TEST(Mutations, ATileAndItsPackingChangeTogether) {
+  Job job = Open(
+      "func f(a: f32[32, 64], b: f32[64, 96]) -> (y) { y = matmul(a, b) }", R"(
+schedule "f/y" {
+  jo, ji = split(y.j, 16)
+  vo, vi = split(ji, 8)
+  reorder(jo, y.i, y.k, vo, vi)
+  unroll(vo)
+  vectorize(vi)
+  p = cache(y, b)
+  po, pi = split(p.i1, 16)
+  layout(p, po, p.i0, pi)
+  compute_at(p, jo)
+})");
+  const Task& task = *job.tasks(Target::Host()).front();
+  const Schedule first = job.scheduler.Choose(task, Target::Host()).steps;
+  std::set<int64_t> widths;
+  for (const Mutation& mutation : Mutations(task, first, {})) {
+    Schedule steps = first;
+    mutation.apply(steps);
+    const auto pack =
+        std::ranges::find(steps, first[6].results, &Step::results);
+    if (mutation.label.starts_with(task.stages[0].name()) &&
+        FactorOf(steps[0]) != 16) {
+      widths.insert(FactorOf(steps[0]));
+      EXPECT_EQ(FactorOf(*pack), FactorOf(steps[0]));
+    }
+  }
+  EXPECT_EQ(widths, (std::set<int64_t>{8, 24, 32}));
+}
+
+TEST(Mutations, LeaveAStageThatOptsOut) {
+  const Job job = Open(R"(
+func f(x: f32[256, 256]) -> (y) {
+  @schedule_rule(none)
+  y[i] = sum[j](x[i, j])
+})");
+  EXPECT_TRUE(Mutations(*job.tasks(Target::Host()).front(), {}, {.threads = 2})
+                  .empty());
 }
 
 TEST(Search, StartsFromTheNearestShapes) {
@@ -165,6 +268,27 @@ rule "r" {
   EXPECT_EQ(FactorOf(saved.steps.at(0)), 8);
   ASSERT_EQ(report.tasks.size(), 1);
   EXPECT_GT(report.tasks[0].before, 3 * report.tasks[0].after);
+}
+
+TEST(Tune, SharesItsTimeWithSmallFunctions) {
+  Job job = Open(R"(
+func large(a: f32[192, 192]) -> (y) { y = matmul(a, a) }
+func small(x: f32[64]) -> (y) { y = x * 3 }
+)");
+  // Ends as soon as both have been searched.
+  std::set<std::string> searched;
+  const auto log = [&](const Timing& timing) {
+    searched.insert(timing.task.name);
+    if (searched.size() == 2) std::raise(SIGINT);
+  };
+  const TuneReport report =
+      Tune(job, {.deadline = absl::Now() + absl::Minutes(4),
+                 .save = [](const Record&) { return absl::OkStatus(); },
+                 .log = log,
+                 .threads = 1})
+          .value();
+  EXPECT_TRUE(report.interrupted);
+  for (const TunedTask& task : report.tasks) EXPECT_LE(task.measured, 40);
 }
 
 }  // namespace

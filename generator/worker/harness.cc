@@ -27,6 +27,8 @@ constexpr std::byte kPoison{0xFF};
 // Long enough to hide reading the clock, or waiting for a GPU.
 constexpr double kCpuBatchSeconds = 1e-4;
 constexpr double kGpuBatchSeconds = 2e-3;
+// A longer call is not slowed much by cold caches.
+constexpr double kColdSeconds = 0.05;
 
 double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -175,13 +177,17 @@ Outcome Harness::Fastest(const Code& code, const kiln_context* context,
   const Clock::time_point start = Clock::now();
   double best = std::numeric_limits<double>::infinity();
   int64_t calls = 1;
+  int turns = 0;
   do {
     if (disturb) Disturb(context, other_bytes);
     Outcome outcome = Time(code, context, calls);
     if (!outcome.ok()) return outcome;
     best = std::min(best, std::max(outcome.seconds, 1e-10));
     if (!disturb) calls = static_cast<int64_t>(std::ceil(batch / best));
-  } while (SecondsSince(start) < budget);
+    // The first call finds the caches as some other code left them.
+  } while (
+      SecondsSince(start) <
+      (++turns == 1 && !disturb ? std::max(budget, kColdSeconds) : budget));
   return {.seconds = best};
 }
 
