@@ -15,6 +15,7 @@
 #include "generator/passes/masks.h"
 #include "generator/passes/reuse_exponentials.h"
 #include "generator/passes/skip_masked.h"
+#include "generator/passes/widen_late.h"
 #include "generator/quantize/quantize.h"
 #include "ir/verify.h"
 
@@ -65,6 +66,7 @@ absl::StatusOr<Function> Optimize(Function function,
        }},
       {"fold-scales", FoldScales},
       {"fold-scaled-constants", FoldConstants},
+      {"widen-late", WidenLate},
       // Last, since the others recognise a tensor read at its own position.
       {"choose-layouts", ChooseLayouts},
   };

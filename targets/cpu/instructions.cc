@@ -85,7 +85,8 @@ std::pair<double, double> ClampedRange(Expr e) {
 }
 
 // LLVM's saturating conversion works a lane at a time on x86.
-Value* EmitX86FloatToInteger(Emitter& emitter, Expr e) {
+// The result is `wide`, which holds every value of e's type.
+Value* EmitX86FloatToInteger(Emitter& emitter, Expr e, DType wide) {
   Builder& b = emitter.builder();
   const DType to = e.type();
   const int bits = 8 * ByteSize(to) - (IsSigned(to) ? 1 : 0);
@@ -110,9 +111,9 @@ Value* EmitX86FloatToInteger(Emitter& emitter, Expr e) {
   if (overflows && holds_greatest) {
     safe = Extreme(b, Op::kMin, safe, real(limit - 1));
   }
-  llvm::Type* type = emitter.TypeOf(to, e.lanes());
+  llvm::Type* type = emitter.TypeOf(wide, e.lanes());
   Value* result =
-      IsSigned(to) ? b.CreateFPToSI(safe, type) : b.CreateFPToUI(safe, type);
+      IsSigned(wide) ? b.CreateFPToSI(safe, type) : b.CreateFPToUI(safe, type);
   if (!overflows || holds_greatest) return result;
   return b.CreateSelect(b.CreateFCmpOGE(x, real(limit)),
                         IntegerOf(type, Highest(to).integer()), result);
@@ -130,7 +131,30 @@ Value* EmitX86FloatToI64(Emitter& emitter, Expr e) {
                            emitter.TypeOf(DType::kI32, e.lanes())),
             emitter.TypeOf(DType::kI64, e.lanes()));
       },
-      [&] { return EmitX86FloatToInteger(emitter, e); });
+      [&] { return EmitX86FloatToInteger(emitter, e, e.type()); });
+}
+
+Value* EmitX86Cast(Emitter& emitter, const Machine& machine, Expr e) {
+  const auto from_float = [](Expr x) {
+    return x.Is(Op::kCast) && IsInteger(x.type()) && IsFloat(x.arg(0).type()) &&
+           !IsHalf(x.arg(0).type());
+  };
+  if (from_float(e)) {
+    return e.type() == DType::kI64 && e.lanes() > 1 && machine.vector_bytes < 64
+               ? EmitX86FloatToI64(emitter, e)
+               : EmitX86FloatToInteger(emitter, e, e.type());
+  }
+  // A value that is quantized and at once widened need never be packed.
+  const Expr narrow = e.arg(0);
+  if (!from_float(narrow) || ByteSize(narrow.type()) >= 4 ||
+      (e.type() != DType::kI32 && e.type() != DType::kF32)) {
+    return nullptr;
+  }
+  Value* whole = EmitX86FloatToInteger(emitter, narrow, DType::kI32);
+  return e.type() == DType::kI32
+             ? whole
+             : emitter.builder().CreateSIToFP(
+                   whole, emitter.TypeOf(e.type(), e.lanes()));
 }
 
 bool IsLogic(Expr e) {
@@ -294,21 +318,17 @@ Value* EmitInstructions(Emitter& emitter, const Machine& machine, Expr e) {
   if (e.Is(Op::kSelect)) return SelectInEachRegister(emitter, machine, e);
   if (e.Is(Op::kAdd) && IsFloat(e.type())) return EmitAccumulation(emitter, e);
   if (machine.architecture != Architecture::kX86) return nullptr;
-  if (e.Is(Op::kBroadcast) && e.type() == DType::kBool && machine.vector_bytes < 64) {
+  if (e.Is(Op::kBroadcast) && e.type() == DType::kBool &&
+      machine.vector_bytes < 64) {
     // As a comparison, it combines with others without being packed.
     Builder& b = emitter.builder();
-    return b.CreateIsNeg(Splat(b, b.CreateSExt(emitter.Emit(e.arg(0)), b.getInt32Ty()), e.lanes()));
+    return b.CreateIsNeg(Splat(
+        b, b.CreateSExt(emitter.Emit(e.arg(0)), b.getInt32Ty()), e.lanes()));
   }
   if ((e.Is(Op::kMin) || e.Is(Op::kMax)) && IsFloat(e.type())) {
     return EmitX86MinMax(emitter, e);
   }
-  if (e.Is(Op::kCast) && IsInteger(e.type()) && IsFloat(e.arg(0).type()) &&
-      !IsHalf(e.arg(0).type())) {
-    return e.type() == DType::kI64 && e.lanes() > 1 && machine.vector_bytes < 64
-               ? EmitX86FloatToI64(emitter, e)
-               : EmitX86FloatToInteger(emitter, e);
-  }
-  return nullptr;
+  return e.Is(Op::kCast) ? EmitX86Cast(emitter, machine, e) : nullptr;
 }
 
 }  // namespace kiln::cpu

@@ -85,7 +85,10 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
       uses += times;
     }
   }
-  const double cost = s.result_ops + loads;
+  // Each copy of a concatenation has its own edges to separate.
+  const auto guards =
+      static_cast<double>(std::ranges::count_if(s.reads, &Stream::guarded));
+  const double cost = s.result_ops + loads + guards;
   return pads || uses * cost <= cost + 2 + uses;
 }
 

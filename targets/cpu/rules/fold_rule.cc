@@ -318,7 +318,12 @@ class FoldRule {
     std::ranges::stable_sort(tiles, {}, &LoopChoice::cycles);
     tiles.resize(std::min<size_t>(tiles.size(), 3));
     for (LoopChoice& tile : tiles) {
-      if (tile.cycles < 2 * cheapest_) AddOrders(std::move(tile));
+      if (tile.cycles >= 2 * cheapest_) continue;
+      AddOrders(tile);
+      if (const int read = TransposedOperand(tile); read >= 0) {
+        tile.packed.push_back(read);
+        AddOrders(std::move(tile));
+      }
     }
   }
 
@@ -327,10 +332,25 @@ class FoldRule {
     for (const int i : choice.packed) {
       const Stream& read = s_.reads[i];
       if (read.constant) continue;
+      const int64_t stride = read.strides[choice.vector];
       cycles += BytesTouched(s_, read, lengths_) / machine_.vector_bytes *
-                (read.strides[choice.vector] == 1 ? 1.5 : 3.5);
+                (stride == 1 ? 1.5 : 3.5);
     }
     return cycles;
+  }
+
+  // An operand whose rows are neighbours in memory takes a few elements from
+  // each of many lines.
+  int TransposedOperand(const LoopChoice& choice) const {
+    for (int i = 0; i < std::ssize(s_.reads); ++i) {
+      const Stream& read = s_.reads[i];
+      if (choice.rows.size() == 1 && choice.dot < 0 && !read.constant &&
+          !read.Uses(choice.vector) && read.strides[choice.rows[0]] == 1 &&
+          ShouldPack(read, choice.rows[0])) {
+        return i;
+      }
+    }
+    return -1;
   }
 
   // Adds `choice` with its panels outside the rows, and inside.

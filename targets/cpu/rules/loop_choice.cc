@@ -71,11 +71,16 @@ bool IsBatch(const Structure& stage, int axis) {
 
 int DimensionOf(const Structure& stage, const Stream& stream, int var) {
   const auto uses = [&](Expr index) { return Uses(index, stage.vars[var]); };
-  const auto it = std::ranges::find(stream.indices, stage.vars[var]);
-  return it == stream.indices.end() ||
-                 std::ranges::count_if(stream.indices, uses) != 1
-             ? -1
-             : static_cast<int>(it - stream.indices.begin());
+  if (std::ranges::count_if(stream.indices, uses) != 1) return -1;
+  const auto it = std::ranges::find_if(stream.indices, uses);
+  // A copy made at run time starts wherever the batch puts it.
+  Expr rest = *it - stage.vars[var];
+  for (int a = 0; a < stage.axes && !stream.constant; ++a) {
+    if (a != var && IsBatch(stage, a)) {
+      rest = Substitute(rest, {{stage.vars[a], Index(0)}});
+    }
+  }
+  return rest == Index(0) ? static_cast<int>(it - stream.indices.begin()) : -1;
 }
 
 bool CanPack(const Structure& stage, const Stream& read, int vector) {

@@ -28,7 +28,7 @@ struct LoopChoice {
   // If not 0, a map goes along `vector` in runs of this, after which its reads
   // wrap around.
   int64_t period = 0;
-int lanes = 1;
+  int lanes = 1;
   int vectors = 1;  // side by side in the register tile
 
   std::vector<int> rows = {};  // axes, fused, that the register tile unrolls
@@ -36,7 +36,7 @@ int lanes = 1;
 
   // Reductions only. A panel is the width of the register tile along `vector`.
   bool panels_outside = false;   // of the loops over rows
-  std::vector<int> packed = {};  // reads that are copied into panels
+  std::vector<int> packed = {};  // reads copied into panels, or rows
   int dot = -1;                  // the variable that `dot` takes in fours
   // A domain variable that slides along the rows. Unrolled inside them, it lets
   // neighbouring rows share their loads.
@@ -87,7 +87,7 @@ double MissRate(double bytes, int64_t cache_bytes);
 // Whether every operand of a reduction follows `axis`.
 bool IsBatch(const Structure& stage, int axis);
 
-// The dimension of `stream` that `var` alone indexes, or -1.
+// The dimension of `stream` that `var` alone indexes within a batch, or -1.
 int DimensionOf(const Structure& stage, const Stream& stream, int var);
 
 // Whether `read` can be copied into panels along the variable `vector`.

@@ -42,7 +42,7 @@ class LoopWriter {
         if (s_.periods[i] > 0) unrolled_.push_back(Cut({i}, s_.periods[i]));
       }
       order = loops_;
- order.push_back(runs_);
+      order.push_back(runs_);
       Append(order, unrolled_);
     }
     // The longer side goes outside, so that the shorter stays in registers.
@@ -55,7 +55,15 @@ class LoopWriter {
     for (const std::string& loop : unrolled_) writer_.Add("unroll", {loop});
     writer_.Add("vectorize", {lanes_});
     writer_.Add("tensorize", {dot_, "dot"});
-    for (const int read : choice_.packed) Pack(s_.reads[read], pack_at);
+    for (const int i : choice_.packed) {
+      const Stream& read = s_.reads[i];
+      if (read.Uses(choice_.vector)) {
+        Pack(read, choice_.vector, choice_.panel(), pack_at);
+      } else {
+        Pack(read, choice_.rows.front(), choice_.height,
+             batch_.empty() ? around : batch_);
+      }
+    }
   }
 
  private:
@@ -86,7 +94,8 @@ class LoopWriter {
       vars.push_back(choice_.vector - i);
     lanes_ = Cut(vars, choice_.period > 0 ? choice_.period : choice_.panel());
     if (choice_.period > 0) {
-      auto [outer, inner] = writer_.Split(lanes_, choice_.period, choice_.panel());
+      auto [outer, inner] =
+          writer_.Split(lanes_, choice_.period, choice_.panel());
       runs_ = std::move(outer);
       lanes_ = std::move(inner);
     }
@@ -159,6 +168,9 @@ class LoopWriter {
       if (a != v) (IsBatch(s_, a) ? order : rest).push_back(loops_[a]);
     }
     order.push_back(blocks);
+    for (const std::string& loop : order) {
+      if (!loop.empty()) batch_ = loop;
+    }
     const std::string panels = v >= 0 && v < s_.axes ? loops_[v] : "";
     (choice_.panels_outside ? order : rest).push_back(panels);
     for (const std::string& loop : order) {
@@ -169,8 +181,10 @@ class LoopWriter {
     return order;
   }
 
-  // Copies an operand into panels that the innermost loop reads in order.
-  void Pack(const Stream& read, const std::string& at) {
+  // Copies an operand into panels, `width` wide along `across`, that the
+  // innermost loop reads in order.
+  void Pack(const Stream& read, int across, int64_t width,
+            const std::string& at) {
     const std::string pack = writer_.Fresh("pack");
     if (!writer_.Add("cache", {s_.name, read.tensor.name}, {pack})) return;
     Names loops = writer_.LoopsOf(pack);
@@ -184,14 +198,14 @@ class LoopWriter {
       loops[d] = std::move(outer);
       return inner;
     };
-    const std::string panel = cut(choice_.vector, choice_.panel());
+    const std::string panel = cut(across, width);
     const std::string dot = choice_.dot >= 0 ? cut(choice_.dot, kDotWidth) : "";
 
     // Dimensions go where the innermost loop that moves them is.
     const std::vector<int> folds = FoldOrder(s_, choice_.vector);
     std::vector<std::pair<int, std::string>> depths;
     for (int d = 0; d < std::ssize(loops); ++d) {
-      int depth = read.indices[d] == s_.vars[choice_.vector] ? 1 : 0;
+      int depth = Uses(read.indices[d], s_.vars[across]) ? 1 : 0;
       for (int i = 0; i < std::ssize(folds); ++i) {
         if (Uses(read.indices[d], s_.vars[folds[i]])) depth = 2 + i;
       }
@@ -215,7 +229,7 @@ class LoopWriter {
 
     // The copy reads rows of the source, and transposes them if it has to.
     Names tail = {dot, panel};
-    if (read.strides[choice_.vector] != 1) {
+    if (read.strides[across] != 1) {
       auto [vectors, lanes] =
           writer_.Split(panel, choice_.panel(), choice_.lanes);
       auto [rows, columns] =
@@ -238,8 +252,9 @@ class LoopWriter {
   const LoopChoice& choice_;
   Names loops_;
   ScheduleWriter& writer_;
-  std::string runs_;  // over the vectors of one period
-// The register tile's loops.
+  std::string batch_;  // the innermost loop outside both panels and rows
+  std::string runs_;   // over the vectors of one period
+                       // The register tile's loops.
   std::string row_;
   std::string vectors_;
   std::string lanes_;
