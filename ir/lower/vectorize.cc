@@ -220,7 +220,13 @@ class Vectorizer {
       return Guarded(load, AnyTurn(guard));
     }
     const std::optional<Access> wide = Widen(access, guard);
-    return wide ? Load(Whole(*wide)) : EachLane(load, guard);
+    if (!wide) return EachLane(load, guard);
+    // No CPU is sure to have masked loads of narrow lanes, but at the edge of a
+    // padded row it is known which lanes are on.
+    if (wide->mask.lanes() > 1 && ByteSize(access.type) < 4) {
+      if (const Expr joined = JoinLoads(InEachLane(load, guard))) return joined;
+    }
+    return Load(Whole(*wide));
   }
 
   // The n scalars of `terms` for each turn, side by side.

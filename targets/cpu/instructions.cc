@@ -310,7 +310,8 @@ EmitOptions OptionsFor(const Machine& machine) {
           .converts_f16 = avx || !x86,
           .select_addresses = true,
           .masked_loads = avx,
-          .masked_stores = x86 && machine.vector_bytes == 64};
+          .masked_stores = x86 && machine.vector_bytes == 64,
+          .loops_over_lanes = true};
 }
 
 Value* EmitInstructions(Emitter& emitter, const Machine& machine, Expr e) {

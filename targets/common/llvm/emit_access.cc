@@ -27,6 +27,7 @@ using llvm::Value;
 
 constexpr int64_t kMaxI32 = std::numeric_limits<int32_t>::max();
 constexpr int64_t kZeroBytes = 512;
+constexpr int kLaneSlotAlignment = 16;
 
 bool FitsI32(Interval range) {
   return range.min >= -kMaxI32 && range.max <= kMaxI32;
@@ -230,14 +231,51 @@ bool Emitter::InRegisters(const Access& access) const {
          std::max(*first, last) < buffers_.at(access.buffer).registers;
 }
 
+bool Emitter::HasMaskedMoves(const Access& access) const {
+  return access.stride == Index(1) &&
+         (options_.masked_stores ||
+          (options_.masked_loads && ByteSize(access.type) >= 4));
+}
+
 // Whether one masked move beats the several that a short vector would take.
 bool Emitter::MovesUnderMask(const Access& access, bool loads) const {
-  const bool quick =
-      options_.masked_stores ||
-      (loads && options_.masked_loads && ByteSize(access.type) >= 4);
-  return quick && access.stride == Index(1) &&
+  return HasMaskedMoves(access) && (loads || options_.masked_stores) &&
          std::popcount(static_cast<unsigned>(access.active % 8)) > 1 &&
          buffers_.at(access.buffer).registers == 0;
+}
+
+// LLVM would write a branch for each lane, which is long and slow to compile.
+bool Emitter::MovesLaneByLane(const Access& access) const {
+  return options_.loops_over_lanes && access.active > 4 &&
+         !HasMaskedMoves(access);
+}
+
+// Moves the lanes that are `on` between memory and a copy of `value`, which it
+// returns.
+Value* Emitter::MoveEachLane(const Lanes& lanes, Value* on, Value* value,
+                             bool loads) {
+  llvm::IRBuilder<>& b = builder_;
+  const auto in_memory = [&](Value* vector) {
+    Value* slot = EmitStackSlot(vector->getType(), kLaneSlotAlignment);
+    b.CreateAlignedStore(vector, slot, llvm::Align(kLaneSlotAlignment));
+    return slot;
+  };
+  Value* flags =
+      in_memory(b.CreateSExt(on, WithLanes(b.getInt8Ty(), lanes.count)));
+  Value* copy = in_memory(value);
+  EmitLoop(b.getInt64(0), b.getInt64(lanes.count), [&](Value* lane) {
+    Value* flag =
+        b.CreateLoad(b.getInt8Ty(), b.CreateGEP(b.getInt8Ty(), flags, lane));
+    EmitIf(b.CreateIsNotNull(flag), [&] {
+      Value* near = b.CreateGEP(lanes.element, copy, lane);
+      Value* far = b.CreateGEP(lanes.element, lanes.address,
+                               b.CreateMul(lane, lanes.stride));
+      b.CreateStore(b.CreateLoad(lanes.element, loads ? far : near),
+                    loads ? near : far);
+    });
+  });
+  return b.CreateAlignedLoad(value->getType(), copy,
+                             llvm::Align(kLaneSlotAlignment));
 }
 
 Value* Emitter::EmitLoad(const Access& access) {
@@ -259,7 +297,9 @@ Value* Emitter::EmitLoad(const Access& access) {
         lanes.count);
   };
   const auto masked = [&] {
-    return LaneCount(on) == 1 ? zeros : LoadLanes(builder_, lanes, on);
+    if (LaneCount(on) == 1) return zeros;
+    if (!MovesLaneByLane(access)) return LoadLanes(builder_, lanes, on);
+    return MoveEachLane(lanes, on, zeros, /*loads=*/true);
   };
 
   Value* value = nullptr;
@@ -271,8 +311,7 @@ Value* Emitter::EmitLoad(const Access& access) {
              FitsZeros(access)) {
     lanes.address = builder_.CreateSelect(on, lanes.address, Zeros(builder_));
     value = whole();
-  } else if (LaneCount(on) > 1 && options_.masked_loads && lanes.contiguous() &&
-             ByteSize(access.type) >= 4) {
+  } else if (LaneCount(on) > 1 && HasMaskedMoves(access)) {
     value = masked();
   } else {
     value = EmitChoice(AllLanes(builder_, on), whole, masked);
@@ -312,10 +351,17 @@ void Emitter::EmitStore(const Access& access, Expr value) {
                builder_.CreateSelect(on, result, LoadLanes(builder_, lanes)));
     return;
   }
+  if (options_.masked_stores && HasMaskedMoves(access)) {
+    return StoreLanes(builder_, lanes, result, on);
+  }
   // Masked stores are very slow on some CPUs, and most masks are all true.
   EmitIf(
       AllLanes(builder_, on), [&] { StoreLanes(builder_, lanes, result); },
-      [&] { StoreLanes(builder_, lanes, result, on); });
+      [&] {
+        if (!MovesLaneByLane(access))
+          return StoreLanes(builder_, lanes, result, on);
+        MoveEachLane(lanes, on, result, /*loads=*/false);
+      });
 }
 
 }  // namespace kiln

@@ -33,6 +33,8 @@ struct EmitOptions {
   bool masked_loads = false;
   // And quick masked loads and stores of every width.
   bool masked_stores = false;
+  // Other masked moves may go through the stack.
+  bool loops_over_lanes = false;
 };
 
 // Writes lowered loops into one LLVM function. A back end derives from it, and
@@ -130,7 +132,11 @@ class Emitter {
   llvm::Value* EmitCheckedIndex(Expr e);
   Lanes LanesOf(const Access& access);
   bool InRegisters(const Access& access) const;
+  bool HasMaskedMoves(const Access& access) const;
   bool MovesUnderMask(const Access& access, bool loads) const;
+  bool MovesLaneByLane(const Access& access) const;
+  llvm::Value* MoveEachLane(const Lanes& lanes, llvm::Value* on,
+                            llvm::Value* value, bool loads);
   llvm::Value* EmitLoad(const Access& access);
   void EmitStore(const Access& access, Expr value);
 

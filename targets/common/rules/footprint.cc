@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 
+#include "absl/container/inlined_vector.h"
 #include "ir/index.h"
 
 namespace kiln {
@@ -13,7 +15,7 @@ Reach Wandering(const Reach& like, int64_t length) {
           length - 1};
 }
 
-Reach ReachOf(Expr index, const Structure& stage, const Footprint& tile) {
+Reach ReachOf(Expr index, const Structure& stage, std::span<const Reach> tile) {
   const Interval bounds = index.bounds();
   const Reach anywhere = {Reach::kStill, 0, bounds.min, bounds.max};
   if (index.Is(Op::kVar)) {
@@ -94,15 +96,20 @@ double Elements(const Footprint& footprint) {
 
 double BytesTouched(const Structure& stage, const Stream& stream,
                     const std::vector<int64_t>& lengths) {
-  Footprint tile;
-  tile.reserve(lengths.size());
+  // A search asks this so often that allocating would be most of its time.
+  absl::InlinedVector<Reach, 12> tile;
   double points = 1;
   for (int i = 0; i < stage.size(); ++i) {
     tile.push_back({i, lengths[i], 0, lengths[i] - 1});
     if (stream.Uses(i)) points *= static_cast<double>(lengths[i]);
   }
-  return std::min(points, Elements(FootprintOf(stage, stream, tile))) *
-         stream.bytes();
+  double elements = 1;
+  for (size_t i = 0; i < stream.indices.size(); ++i) {
+    elements *= static_cast<double>(
+        std::min(ReachOf(stream.indices[i], stage, tile).length(),
+                 Bound(stream.tensor.shape[i])));
+  }
+  return std::min(points, elements) * stream.bytes();
 }
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,7 @@
 namespace kiln::cpu {
 namespace {
 
+constexpr int64_t kLineBytes = 64;
 constexpr int kTallest = 14;
 constexpr int kWidest = 8;
 constexpr int kMostPointers = 8;
@@ -87,7 +89,9 @@ class FoldRule {
            std::ranges::any_of(s_.reads, [&](const Stream& read) {
              return read.in_fold && read.Uses(rows.back()) &&
                     (read.strides[rows.back()] == kUneven ||
-                     !Product(read.tensor.shape).AsInt() ||
+                     !std::ranges::all_of(
+                         read.tensor.shape,
+                         [](Expr n) { return n.AsInt().has_value(); }) ||
                      (rows.size() > 1 &&
                       read.strides[rows[0]] !=
                           read.strides[rows[1]] * lengths_[rows[1]]));
@@ -274,10 +278,9 @@ class FoldRule {
     for (const int row : rows) row_count *= lengths_[row];
 
     std::vector<std::vector<Piece>> heights;
-    for (int m = rows.empty() ? 1 : 2;
-         m <= std::min<int64_t>(
-                  row_count, HasOwnPointers(rows) ? kMostPointers : kTallest);
-         ++m) {
+    const int64_t tallest = std::min<int64_t>(
+        row_count, HasOwnPointers(rows) ? kMostPointers : kTallest);
+    for (int m = rows.empty() ? 1 : 2; m <= tallest; ++m) {
       heights.push_back(Pieces(request_, rows, m));
     }
     std::vector<LoopChoice> tiles;
@@ -403,37 +406,33 @@ class FoldRule {
 
     const auto touched = [&](const std::vector<int64_t>& between) {
       double bytes = 0;
-      for (const Stream& read : s_.reads)
-        bytes += CachedBytes(read, choice, between);
+      for (const Stream& read : s_.reads) {
+        const Waste waste = WasteOf(read, choice, between);
+        bytes += BytesTouched(s_, read, between) * waste.lines * waste.sets;
+      }
       return bytes;
     };
     const double near = touched(one_tile);
     const double far = touched(choice.panels_outside ? one_panel : one_row);
     double from_l2 = 0;
     double from_l3 = 0;
+    const auto add = [&](double bytes, double between) {
+      from_l2 += bytes * MissRate(between, machine_.l1_bytes);
+      from_l3 += bytes * MissRate(between, machine_.l2_bytes);
+    };
     for (const Stream& read : s_.reads) {
       if (!read.in_fold) continue;
       const bool in_panels = read.Uses(v);
-      const double between = in_panels == choice.panels_outside ? near : far;
+      const double bytes = BytesTouched(s_, read, region) * batches;
       // A register tile that takes part of each line fetches the lines again.
-      const double again = CachedBytes(read, choice, one_tile) /
-                           BytesTouched(s_, read, one_tile) *
-                           BytesTouched(s_, read, region) *
-                           ((in_panels ? row_tiles : panels) - 1) * batches;
-      from_l2 += again * MissRate(between, machine_.l1_bytes);
-      from_l3 += again * MissRate(between, machine_.l2_bytes);
+      const double waste = WasteOf(read, choice, one_tile).lines;
+      add(waste * bytes * ((in_panels ? row_tiles : panels) - 1),
+          in_panels == choice.panels_outside ? near : far);
       // So do the tiles that take the rest of those lines.
-      if (!in_panels) {
-        const double rest = (CachedBytes(read, choice, one_tile) /
-                                 BytesTouched(s_, read, one_tile) -
-                             1) *
-                            BytesTouched(s_, read, region) * batches;
-        const bool next =
-            !choice.rows.empty() && read.strides[choice.rows.back()] == 1;
-        const double until = next ? near : touched(region);
-        from_l2 += rest * MissRate(until, machine_.l1_bytes);
-        from_l3 += rest * MissRate(until, machine_.l2_bytes);
-      }
+      if (in_panels || waste == 1) continue;
+      const bool next =
+          !choice.rows.empty() && read.strides[choice.rows.back()] == 1;
+      add((waste - 1) * bytes, next ? near : touched(region));
     }
     const double arithmetic =
         choice.cycles * Real(region[FoldOrder(s_, choice.vector).front()]) /
@@ -442,12 +441,17 @@ class FoldRule {
            std::max(from_l2 / kSteadyL2BytesPerCycle - arithmetic, 0.0);
   }
 
-  // The room that `read` takes in a cache, which holds whole lines.
-  double CachedBytes(const Stream& read, const LoopChoice& choice,
-                     const std::vector<int64_t>& lengths) const {
-    const double bytes = BytesTouched(s_, read, lengths);
+  // By what factors `read` takes more room in a cache than its bytes would.
+  struct Waste {
+    double lines = 1;  // since it holds them whole
+    double sets = 1;   // since a stride with many twos in it skips most of them
+  };
+  Waste WasteOf(const Stream& read, const LoopChoice& choice,
+                const std::vector<int64_t>& lengths) const {
+    constexpr int64_t kPageBytes = 4096;
+    constexpr int64_t kWays = 8;
     if (std::ranges::count(choice.packed, &read - s_.reads.data()) > 0)
-      return bytes;
+      return {};
     int64_t run = 1;
     for (const bool inner : {true, false}) {
       for (int i = 0; i < s_.size(); ++i) {
@@ -456,7 +460,19 @@ class FoldRule {
           run = std::max(run, read.strides[i] * lengths[i]);
       }
     }
-    return bytes * std::max(1.0, 64 / Real(run * read.bytes()));
+    int64_t period = kPageBytes;
+    int64_t runs = 1;
+    for (int i = 0; i < s_.size(); ++i) {
+      const int64_t stride = read.strides[i];
+      if (stride <= run || stride == kUneven || lengths[i] == 1) continue;
+      period = std::gcd(period, stride * read.bytes());
+      runs *= lengths[i];
+    }
+    const double bytes = Real(run * read.bytes());
+    const double held = std::max<double>(bytes, kLineBytes);
+    // The task's own buffers are staggered.
+    const bool crowds = runs > kWays && !read.local;
+    return {held / bytes, crowds ? std::max(Real(period) / held, 1.0) : 1};
   }
 
   void AddDomainTiles(int v, const std::vector<int>& rows) {
