@@ -44,7 +44,7 @@ class Kernel(Call):
         flags = ["-O2", "-shared", "-fPIC", f"-I{directory}", "-pthread"]
         if not runtime.exists():
             execute("g++", "-std=c++17", *flags, *directory.glob("*.cc"), "-ldl", "-o", runtime)
-        command = ["gcc", *flags, directory / "k.o", runtime, "-xc", "-", "-o", target]
+        command = ["gcc", *flags, directory / "k.o", "-xc", "-", "-xnone", runtime, "-o", target]
         execute(*command, input=ENTRY_SOURCE.replace("SYMBOL", spec["symbol"]))
         library = ctypes.CDLL(str(target))
         library.benchmark_entry.restype = library.benchmark_context.restype = ctypes.c_void_p
