@@ -1,7 +1,7 @@
 """kiln's rules. docs/rule.md is checked against the docstrings here."""
 
-load("//rules/private:commands.bzl", "kernel_bench", "kernel_test", "kernel_tune")
-load("//rules/private:library.bzl", "kernel_library")
+load("//rules/private:commands.bzl", "kernel_bench", "kernel_pack", "kernel_test", "kernel_tune")
+load("//rules/private:library.bzl", "kernel_library", "kernel_weights")
 
 # Attributes that every rule has, and that a library hands on to its companions.
 _INHERITED = ["compatible_with", "exec_compatible_with", "exec_properties", "testonly", "visibility"]
@@ -11,7 +11,12 @@ def tensor_kernel_library(
         srcs,
         additional_inputs = [],
         weights = [],
+        weights_mode = "embedded",
         params = {},
+        onnx_names = {},
+        onnx_inputs = {},
+        onnx_outputs = {},
+        onnx_inouts = {},
         databases = [],
         schedules = [],
         require_records = False,
@@ -32,9 +37,14 @@ def tensor_kernel_library(
     Args:
       name: Names the library, its header and, by default, its namespace.
       srcs: `.kiln` specs and `.onnx` models.
-      additional_inputs: Files that the sources refer to, such as a model's external data.
-      weights: `.safetensors` and `.npy` files, whose tensors bind constants by name.
-      params: Values of spec params and ONNX symbolic sizes: `"256"` is fixed, `"<=256"` is known only at run time.
+      additional_inputs: Files that the sources refer to: what specs import, and a model's external data.
+      weights: `.safetensors`, `.npy` and `.onnx` files, whose tensors bind constants and override initializers by name.
+      weights_mode: `"external"` writes the weights to `<name>.weights`, which is loaded at run time, instead of the object.
+      params: Values of spec params and ONNX symbolic sizes: `"256"` is fixed, and `"<=256"` or `"<=256 min 1 typical 16, 77"` is known only at run time.
+      onnx_names: For a model in `srcs`, by file name: the name of its function.
+      onnx_inputs: Likewise, a list of tensors that it takes instead of computing them.
+      onnx_outputs: Likewise, a list of tensors that it gives instead of its outputs.
+      onnx_inouts: Likewise, a dict from inputs to outputs. Each pair becomes one `inout` argument.
       databases: Tuning records, in one `<target>.jsonl` for each target.
       schedules: `.schedule` files with fixed schedules and custom rules.
       require_records: Fail if a task has no record, for any target that has a database.
@@ -51,12 +61,18 @@ def tensor_kernel_library(
       test_sizes: Values of run-time sizes in `.test` and `.bench`.
       **kwargs: Common attributes, such as `visibility` and `tags`.
     """
+    external = weights_mode == "external"
     kernel_library(
         name = name,
         srcs = srcs,
         additional_inputs = additional_inputs,
         weights = weights,
+        weights_mode = weights_mode,
         params = params,
+        onnx_names = onnx_names,
+        onnx_inputs = onnx_inputs,
+        onnx_outputs = onnx_outputs,
+        onnx_inouts = {model: ["=".join(pair) for pair in pairs.items()] for model, pairs in onnx_inouts.items()},
         databases = databases,
         schedules = schedules,
         require_records = require_records,
@@ -71,6 +87,7 @@ def tensor_kernel_library(
         header = name + ".h",
         manifest = name + ".json",
         object = name + ".o",
+        weights_file = name + ".weights" if external else None,
         **kwargs
     )
 
@@ -88,3 +105,16 @@ def tensor_kernel_library(
         kernel_test(name = name + ".test", tags = tags, **(common | sample))
     kernel_bench(name = name + ".bench", tags = manual, **(common | sample))
     kernel_tune(name = name + ".tune", tags = manual, **common)
+    if external:
+        kernel_pack(name = name + ".pack", tags = manual, **common)
+
+def tensor_kernel_weights(name, library, weights, **kwargs):
+    """Packs other weights for a library into `<name>.weights`, and compiles nothing.
+
+    Args:
+        name: Names the target and the file.
+        library: A `tensor_kernel_library` with `weights_mode = "external"`.
+        weights: The files that take the place of the library's `weights`.
+        **kwargs: Common attributes, such as `visibility` and `tags`.
+    """
+    kernel_weights(name = name, library = library, weights = weights, out = name + ".weights", **kwargs)

@@ -12,11 +12,13 @@
  * pointer to an int64_t for each run-time size. Tensors are dense, row-major
  * and aligned to their element; one that is written overlaps no other.
  * `workspace` has the size that the header states, and may be dirty and
- * unaligned. The result is a kiln_status_code.
+ * unaligned. The result is a kiln_status_code. In a library with external
+ * weights, those come first in `buffers`.
  */
 #ifndef KILN_RUNTIME_KILN_ABI_H_
 #define KILN_RUNTIME_KILN_ABI_H_
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -44,7 +46,14 @@ enum kiln_status_code {
   /* The fatbin holds no code that this GPU runs. */
   KILN_CUDA_MISSING_ARCHITECTURE = 10,
   KILN_CUDA_MISALIGNED_POINTER = 11,
-  KILN_CUDA_DRIVER_ERROR = 12
+  KILN_CUDA_DRIVER_ERROR = 12,
+  /* The file of external weights cannot be opened or mapped. */
+  KILN_WEIGHTS_UNREADABLE = 13,
+  /* It is truncated, too long, or no such file at all. */
+  KILN_WEIGHTS_DAMAGED = 14,
+  /* It was packed for a library with another layout hash. */
+  KILN_WEIGHTS_MISMATCH = 15,
+  KILN_WEIGHTS_NOT_LOADED = 16
 };
 
 /* How a CPU kernel may use threads. NULL means the calling thread only.
@@ -78,6 +87,22 @@ typedef struct kiln_cuda_context {
  * a positive number, else one for each CPU that the process may use. A call
  * that finds the pool busy runs on its own thread. */
 const kiln_context* kiln_default_context(void);
+
+/* A mapped file of external weights. */
+typedef struct kiln_weights {
+  void* data; /* buffers[0] of a CPU function; read-only */
+  void* file;
+  size_t file_bytes;
+} kiln_weights;
+
+/* Maps the file at `path`, which must have the `layout` that the library's
+ * header states. If it fails, `weights` is all zeros. While it is mapped the
+ * file may be renamed over or deleted, but not written to. */
+int kiln_weights_open(const char* path, uint64_t layout, kiln_weights* weights);
+/* Leaves `weights` all zeros, and does nothing else if it is so already. */
+void kiln_weights_close(kiln_weights* weights);
+/* Frees what a library's `cuda_upload` function gave, unless it is NULL. */
+void kiln_cuda_free_weights(void* device);
 
 /* Describes any status code, in a string that lives for ever. */
 const char* kiln_status_message(int code);

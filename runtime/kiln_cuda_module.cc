@@ -85,6 +85,7 @@ class Loader {
       const Result found = GetFunction(marker, variant[0]);
       if (found == cuda_driver::kErrorNotFound) continue;
       if (found != 0) return StatusOf(found);
+      module_.variant = i;
       module_.launches_overlap = variant[1] != 0;
       module_.functions = variant + 4 - script_;
       const int status = LoadKernels(script_ + variant[2]);

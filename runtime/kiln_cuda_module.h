@@ -21,6 +21,7 @@ struct CudaModule {
   const CudaModule* next = nullptr;
 
   cuda_driver::Handle handle = nullptr;
+  std::int64_t variant = 0;  // which of the script's
   bool launches_overlap = false;
   std::int64_t functions = 0;  // where the script lists their positions
   std::unique_ptr<CudaKernel[]> kernels;

@@ -82,6 +82,9 @@ int kiln_cuda_call_1(void* const* buffers, void* workspace,
 int kiln_cuda_load_1(void* const* buffers, void* workspace,
                      const kiln_cuda_context* context,
                      const void* const* table);
+// Copies the section of `weights` for this device's variant to new memory.
+int kiln_cuda_upload_1(const kiln_weights* weights, void** device,
+                       const void* unused, const void* const* table);
 }
 
 #endif  // KILN_RUNTIME_KILN_CUDA_SCRIPT_H_

@@ -28,6 +28,14 @@ const char* kiln_status_message(int code) {
       return "a device pointer is misaligned";
     case KILN_CUDA_DRIVER_ERROR:
       return "the CUDA driver reported an error";
+    case KILN_WEIGHTS_UNREADABLE:
+      return "the weights file cannot be opened";
+    case KILN_WEIGHTS_DAMAGED:
+      return "the weights file is truncated, or was not packed by kiln";
+    case KILN_WEIGHTS_MISMATCH:
+      return "the weights file was packed for another build of the library";
+    case KILN_WEIGHTS_NOT_LOADED:
+      return "no weights have been loaded";
     default:
       return "unknown status code";
   }

@@ -28,6 +28,8 @@ struct Command {
 constexpr Command kCommands[] = {
     {"compile", "SRC... --name=N --out=DIR",
      "write N.o, N.h, N.json and N.fatbin", CompileCommand},
+    {"pack", "SRC... --manifest=N.json --out=F",
+     "write other external weights for a library", PackCommand},
     {"show", "SRC... --stage=S", "print a stage of the pipeline", ShowCommand},
     {"check", "SRC...", "compare with the reference", CheckCommand},
     {"bench", "SRC...", "time each function and task", BenchCommand},

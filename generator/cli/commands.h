@@ -30,6 +30,7 @@ struct Invocation {
 };
 
 absl::Status CompileCommand(const Invocation& invocation);
+absl::Status PackCommand(const Invocation& invocation);
 absl::Status ShowCommand(const Invocation& invocation);
 absl::Status CheckCommand(const Invocation& invocation);
 absl::Status BenchCommand(const Invocation& invocation);

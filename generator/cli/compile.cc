@@ -49,6 +49,7 @@ absl::Status CompileCommand(const Invocation& invocation) {
   add(name + ".h", EmitHeader(library.info));
   add(name + ".json", EmitManifest(library.info));
   if (cuda) add(name + ".fatbin", std::move(library.fatbin));
+  if (job.external_weights) add(name + ".weights", library.weights.Contents());
   if (flags.runtime) {
     for (const auto& [path, contents] : RuntimeFiles(cuda)) {
       add(path, std::string(contents));

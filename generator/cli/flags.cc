@@ -19,6 +19,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "generator/frontend/onnx/interface.h"
 #include "targets/cpu/machine.h"
 
 namespace kiln {
@@ -74,8 +75,18 @@ std::vector<Flag> SharedFlags(Flags& f) {
       {"database", "FILE", "tuning records; repeatable", Into(f.job.databases)},
       {"schedules", "FILE", "fixed schedules and rules; repeatable",
        Into(f.job.schedules)},
-      {"weights", "FILE", ".safetensors or .npy constants; repeatable",
+      {"weights", "FILE", ".safetensors, .npy or .onnx constants; repeatable",
        Into(f.job.sources.weights)},
+      {"weights_mode", "embedded|external",
+       "whether weights are in N.o or in N.weights",
+       [&](const std::string& text) {
+         f.job.sources.options.external_weights = text == "external";
+         return text == "external" || text == "embedded";
+       }},
+      {"import", "FILE", "a file that specs may import by name; repeatable",
+       Into(f.job.sources.options.imports)},
+      {"strict_imports", "", "specs import only sources and --import files",
+       Into(f.job.sources.options.strict_imports)},
       {"param", "K=V", "a param or symbolic size: K=256 or K=<=256; repeatable",
        [&](const std::string& text) {
          const auto [name, value] = SplitBinding(text);
@@ -102,11 +113,53 @@ std::vector<Flag> SharedFlags(Flags& f) {
   };
 }
 
+// For "MODEL.onnx=VALUE": `set` gets that model's interface and the value.
+Setter ForModel(Flags& f,
+                bool (*set)(OnnxInterface& model, const std::string& value)) {
+  return [&f, set](const std::string& text) {
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(text, absl::MaxSplits(".onnx=", 1));
+    return !parts.second.empty() &&
+           set(f.job.sources.interfaces[parts.first + ".onnx"], parts.second);
+  };
+}
+
+std::vector<Flag> OnnxFlags(Flags& f) {
+  return {
+      {"onnx_name", "M.onnx=NAME", "names a model's function",
+       ForModel(f,
+                [](OnnxInterface& model, const std::string& name) {
+                  return Into(model.name)(name);
+                })},
+      {"onnx_input", "M.onnx=TENSOR",
+       "cuts a model, which takes it; repeatable",
+       ForModel(f,
+                [](OnnxInterface& model, const std::string& tensor) {
+                  return Into(model.inputs)(tensor);
+                })},
+      {"onnx_output", "M.onnx=TENSOR",
+       "cuts a model, which gives it; repeatable",
+       ForModel(f,
+                [](OnnxInterface& model, const std::string& tensor) {
+                  return Into(model.outputs)(tensor);
+                })},
+      {"onnx_inout", "M.onnx=INPUT=OUTPUT",
+       "makes the two an inout; repeatable",
+       ForModel(f,
+                [](OnnxInterface& model, const std::string& pair) {
+                  model.inouts.push_back(
+                      absl::StrSplit(pair, absl::MaxSplits('=', 1)));
+                  return !model.inouts.back().second.empty();
+                })},
+  };
+}
+
 std::vector<Flag> OutputFlags(Flags& f) {
   return {
       {"name", "N", "compile: names the files and the namespace",
        Into(f.library.names.name)},
-      {"out", "PATH", "compile, tune: a folder; db merge: a file", Into(f.out)},
+      {"out", "PATH", "compile, tune: a folder; pack, db merge: a file",
+       Into(f.out)},
       {"runtime", "", "compile: also write the runtime's sources",
        Into(f.runtime)},
       {"namespace", "A::B", "compile: the C++ namespace",
@@ -123,6 +176,8 @@ std::vector<Flag> OutputFlags(Flags& f) {
                                       : cpu::Architecture::kX86;
          return text == "aarch64" || text == "x86_64";
        }},
+      {"manifest", "N.json", "pack: that of the compiled library",
+       Into(f.manifest)},
       {"stage", "S", "show: graph, tasks, schedule, loops, llvm or asm",
        Into(f.stage)},
   };
@@ -170,7 +225,8 @@ std::vector<Flag> RunFlags(Flags& f) {
 
 std::vector<Flag> AllFlags(Flags& f) {
   std::vector<Flag> flags;
-  for (const auto& group : {SharedFlags(f), OutputFlags(f), RunFlags(f)}) {
+  for (const auto& group :
+       {SharedFlags(f), OnnxFlags(f), OutputFlags(f), RunFlags(f)}) {
     flags.insert(flags.end(), group.begin(), group.end());
   }
   return flags;

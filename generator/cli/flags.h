@@ -25,6 +25,7 @@ struct Flags {
   CompileOptions library;
   std::string out;
   bool runtime = false;
+  std::string manifest;
   std::string stage;
 
   std::vector<std::string> inputs;

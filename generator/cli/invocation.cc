@@ -24,6 +24,18 @@ std::string HowToTune(const JobOptions& job) {
   for (const auto& [name, value] : job.sources.params) {
     add("--param=", name, "=", value);
   }
+  if (job.sources.options.external_weights) add("--weights_mode=external");
+  for (const std::string& path : job.sources.options.imports) {
+    add("--import=", path);
+  }
+  for (const auto& [path, model] : job.sources.interfaces) {
+    if (!model.name.empty()) add("--onnx_name=", path, "=", model.name);
+    for (const auto& in : model.inputs) add("--onnx_input=", path, "=", in);
+    for (const auto& out : model.outputs) add("--onnx_output=", path, "=", out);
+    for (const auto& [in, out] : model.inouts) {
+      add("--onnx_inout=", path, "=", in, "=", out);
+    }
+  }
   for (const std::string& path : job.schedules) add("--schedules=", path);
   if (job.allow_extern) add("--task_filter=allow_extern");
   return command;

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -34,6 +35,7 @@ namespace {
 
 using Role = KernelArgument::Role;
 using Space = Address::Space;
+using ConstantKey = std::tuple<DType, uint64_t, std::string_view>;
 
 Expr Bytes(const Tensor& tensor) {
   return Product(tensor.shape) * ByteSize(tensor.type);
@@ -150,9 +152,10 @@ class Builder {
   }
 
   Address AddConstant(const Array& values) {
+    // Weights that are equal today may not be once they are replaced.
     const auto [it, added] = constant_indices_.try_emplace(
-        std::pair(values.type(),
-                  std::string_view(values.data<char>(), values.bytes().size())),
+        ConstantKey(values.type(), values.replaceable() ? values.Identity() : 0,
+                    {values.data<char>(), values.bytes().size()}),
         program_.constants.size());
     if (added) program_.constants.push_back(values);
     return {Space::kConstant, it->second};
@@ -400,8 +403,7 @@ class Builder {
   std::vector<int64_t> block_bytes_;
   absl::flat_hash_map<std::string, int> kernel_indices_;
   // The keys point into program_.constants.
-  absl::flat_hash_map<std::pair<DType, std::string_view>, int>
-      constant_indices_;
+  absl::flat_hash_map<ConstantKey, int> constant_indices_;
 };
 
 }  // namespace

@@ -22,6 +22,7 @@ namespace kiln {
 absl::StatusOr<Job> Job::Open(const JobOptions& options) {
   Job job;
   job.max_threads = options.max_threads;
+  job.external_weights = options.sources.options.external_weights;
   ABSL_ASSIGN_OR_RETURN(job.targets, Target::ParseAll(options.targets));
   ABSL_ASSIGN_OR_RETURN(
       job.scheduler, Scheduler::Create(options.databases, options.schedules));

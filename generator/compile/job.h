@@ -44,6 +44,7 @@ struct Job {
   std::vector<Target> targets;      // no two alike
   Scheduler scheduler;
   int max_threads = kDefaultMaxThreads;
+  bool external_weights = false;
   std::map<std::pair<std::string, bool>, TaskGraph> graphs;
 };
 

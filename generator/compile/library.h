@@ -1,10 +1,12 @@
 #ifndef KILN_GENERATOR_COMPILE_LIBRARY_H_
 #define KILN_GENERATOR_COMPILE_LIBRARY_H_
 
+#include <cstdint>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "generator/compile/job.h"
+#include "generator/compile/weights_file.h"
 #include "generator/emit/library.h"
 #include "targets/cpu/codegen.h"
 #include "targets/cpu/machine.h"
@@ -14,10 +16,12 @@
 namespace kiln {
 
 struct CompileOptions {
-  LibraryOptions names = {};  // its `cpu` and `cuda` follow from the targets
+  LibraryOptions names = {};  // its switches follow from the job
   cuda::Tools tools = {};
   // Of the object, where no CPU target decides it.
   cpu::Architecture architecture = cpu::Architecture::kX86;
+  // More constants than this in the object are an error.
+  int64_t max_embedded_bytes = int64_t{1} << 30;
 };
 
 // Everything that `kiln compile` writes follows from this.
@@ -25,7 +29,8 @@ struct CompiledLibrary {
   LibraryInfo info;
   cpu::Library code;
   cuda::Library device;
-  std::string fatbin;  // empty without GPU targets
+  std::string fatbin;   // empty without GPU targets
+  WeightsFile weights;  // if they are external
 };
 
 // Lowers every function of `job` for every target. The CPU targets must share

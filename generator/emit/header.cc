@@ -55,13 +55,14 @@ std::string CppType(DType type) {
 }
 
 // A comment that lists what the entry points expect in `buffers`.
-std::string BuffersComment(const FunctionInfo& function) {
+std::string BuffersComment(const FunctionInfo& function, bool weights) {
   std::string text = absl::StrCat("/* `", Escape(function.name), "` takes:\n");
   int index = 0;
   const auto add = [&](std::string_view role, const std::string& description) {
     absl::StrAppend(&text, " *   buffers[", index++, "]  ", role, "  ",
                     Escape(description), "\n");
   };
+  if (weights) add("in   ", "the weights");
   for (const ArgumentInfo& input : function.inputs) {
     add(input.inout ? "inout" : "in   ", input.name + ": " + TypeText(input));
   }
@@ -93,7 +94,9 @@ enum class Device : uint8_t { kCpu, kCuda };
 // Writes the C++ function that checks views and calls an entry point.
 class Wrapper {
  public:
-  explicit Wrapper(const FunctionInfo& function) : function_(function) {
+  // With `weights`, it takes those first.
+  Wrapper(const FunctionInfo& function, bool weights)
+      : function_(function), weights_(weights) {
     for (const ArgumentInfo& input : function.inputs) {
       views_.push_back({&input, input.inout});
     }
@@ -107,6 +110,7 @@ class Wrapper {
     const bool cpu = device == Device::kCpu;
     const std::string workspace = function_.identifier + "_workspace_bytes";
     std::vector<std::string> buffers;
+    if (weights_) buffers.emplace_back("weights.data()");
     std::vector<std::string> operands = {
         "::" + entry.symbol, "buffers", workspace,
         cpu ? (function_.parallel ? "true" : "false") : "stream", "options"};
@@ -131,8 +135,8 @@ $4$5  void* const buffers[] = {
 }
 )",
         workspace, entry.workspace_bytes, function_.identifier,
-        absl::StrJoin(Parameters(device), ",\n    "), BindSizes(),
-        CheckShapes(),
+        absl::StrJoin(Parameters(device), ",\n    "),
+        CheckWeights() + BindSizes(), CheckShapes(),
         absl::StrJoin(buffers, "),\n      ::kiln::internal::Buffer("),
         cpu ? "Call" : "Launch", absl::StrJoin(operands, ", "));
   }
@@ -151,9 +155,10 @@ $4$5  void* const buffers[] = {
     for (const Expr size : function_.sizes) names.push_back(size.name());
     // Callers never spell these, and a name in capitals may be their macro.
     for (std::string& name : names) absl::AsciiStrToLower(&name);
-    const std::vector<std::string> reserved = {
+    std::vector<std::string> reserved = {
         "buffers", "options", "stream",
         function_.identifier + "_workspace_bytes"};
+    if (weights_) reserved.emplace_back("weights");
     const std::vector<std::string> variables =
         ToUniqueIdentifiers(names, reserved);
     auto variable = variables.begin();
@@ -175,6 +180,7 @@ $4$5  void* const buffers[] = {
 
   std::vector<std::string> Parameters(Device device) const {
     std::vector<std::string> parameters;
+    if (weights_) parameters.emplace_back("const Weights& weights");
     for (const View& view : views_) {
       std::string type = absl::StrCat(
           device == Device::kCpu ? "::kiln::View<" : "::kiln::DeviceView<",
@@ -196,6 +202,13 @@ $4$5  void* const buffers[] = {
       parameters.emplace_back("const ::kiln::CudaOptions& options = {}");
     }
     return parameters;
+  }
+
+  std::string CheckWeights() const {
+    return weights_ ? "  if (weights.data() == nullptr) {\n"
+                      "    return ::kiln::Status(KILN_WEIGHTS_NOT_LOADED);\n"
+                      "  }\n"
+                    : "";
   }
 
   // Sizes are in range before any extent is computed, so none overflows.
@@ -297,6 +310,7 @@ $4$5  void* const buffers[] = {
   }
 
   const FunctionInfo& function_;
+  bool weights_;
   std::vector<View> views_;
   absl::flat_hash_map<Expr, std::string> size_variables_;
 };
@@ -315,11 +329,32 @@ std::string EmitHeader(const LibraryInfo& library) {
         "\ninline ::kiln::Status load() { return ::kiln::Status(::$0()); }\n",
         library.cuda_load_symbol);
   }
+  const bool weights = library.weights_layout.has_value();
+  if (weights) {
+    absl::SubstituteAndAppend(
+        &declarations,
+        "\n/* For kiln_weights_open. */\n#define $0 UINT64_C(0x$1)\n",
+        library.weights_layout_macro,
+        absl::Hex(*library.weights_layout, absl::kZeroPad16));
+    cpu = absl::Substitute("\nusing Weights = ::kiln::Weights<$0>;\n",
+                           library.weights_layout_macro);
+  }
+  if (!library.cuda_upload_symbol.empty()) {
+    absl::SubstituteAndAppend(
+        &declarations,
+        "\n/* Copies weights to the current CUDA context, until "
+        "kiln_cuda_free_weights. */\n"
+        "int $0(const kiln_weights* weights, void** device);\n",
+        library.cuda_upload_symbol);
+    absl::SubstituteAndAppend(
+        &cuda, "\nusing Weights = ::kiln::DeviceWeights<$0, ::$1>;\n",
+        library.weights_layout_macro, library.cuda_upload_symbol);
+  }
   for (const FunctionInfo& function : library.functions) {
-    absl::StrAppend(&declarations, "\n", BuffersComment(function),
+    absl::StrAppend(&declarations, "\n", BuffersComment(function, weights),
                     CDeclaration(function.cpu, "kiln_context"),
                     CDeclaration(function.cuda, "kiln_cuda_context"));
-    const Wrapper wrapper(function);
+    const Wrapper wrapper(function, weights);
     if (function.cpu) cpu += wrapper.Text(Device::kCpu, *function.cpu);
     if (function.cuda) cuda += wrapper.Text(Device::kCuda, *function.cuda);
   }
@@ -333,7 +368,8 @@ std::string EmitHeader(const LibraryInfo& library) {
         "} /* namespace $2 */\n} /* namespace $0$1 */\n",
         library.cpp_namespace, inner, library.unique_name, body);
   };
-  return absl::Substitute(R"(/* Generated by kiln. Do not edit. */
+  return absl::Substitute(
+      R"(/* Generated by kiln. Do not edit. */
 #ifndef $0_H_
 #define $0_H_
 
@@ -347,13 +383,13 @@ $1
 } /* extern "C" */
 
 #include "runtime/kiln_call.h"
-$2$3
+$4$2$3
 #endif /* __cplusplus */
 #endif /* $0_H_ */
 )",
-                          absl::AsciiStrToUpper(library.unique_name),
-                          declarations, in_namespace("", cpu),
-                          in_namespace("::cuda", cuda));
+      absl::AsciiStrToUpper(library.unique_name), declarations,
+      in_namespace("", cpu), in_namespace("::cuda", cuda),
+      weights ? "#include \"runtime/kiln_weights.h\"\n" : "");
 }
 
 }  // namespace kiln

@@ -74,6 +74,16 @@ absl::StatusOr<LibraryInfo> DescribeLibrary(
       (options.c_prefix.empty() ? library.unique_name : options.c_prefix) + "_";
   const std::string load_symbol = prefix + "cuda_load";
   if (options.cuda) library.cuda_load_symbol = load_symbol;
+  std::vector<std::string> taken_names = {"cuda"};
+  std::vector<std::string> taken_symbols = {load_symbol};
+  if (options.external_weights) {
+    library.weights_layout = 0;
+    library.weights_layout_macro = prefix + "weights_layout";
+    if (options.cuda) library.cuda_upload_symbol = prefix + "cuda_upload";
+    taken_names.emplace_back("Weights");
+    taken_symbols.push_back(library.weights_layout_macro);
+    taken_symbols.push_back(library.cuda_upload_symbol);
+  }
 
   std::vector<std::string> names;
   std::vector<std::string> symbols;
@@ -82,12 +92,12 @@ absl::StatusOr<LibraryInfo> DescribeLibrary(
     symbols.push_back(prefix + function.name);
   }
   const std::vector<std::string> identifiers = ToUniqueIdentifiers(
-      names, {{"cuda"}}, {{std::string_view("_workspace_bytes")}});
+      names, taken_names, {{std::string_view("_workspace_bytes")}});
   std::vector<std::string_view> suffixes = {"_workspace_bytes", "_stack_bytes"};
   if (options.cuda) {
     suffixes.insert(suffixes.end(), {"_cuda", "_cuda_workspace_bytes"});
   }
-  symbols = ToUniqueIdentifiers(symbols, {{load_symbol}}, suffixes);
+  symbols = ToUniqueIdentifiers(symbols, taken_symbols, suffixes);
 
   for (size_t i = 0; i < functions.size(); ++i) {
     const Function& function = functions[i];

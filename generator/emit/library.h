@@ -61,6 +61,13 @@ struct LibraryInfo {
   // context. Empty without CUDA.
   std::string cuda_load_symbol;
   std::vector<FunctionInfo> functions;
+
+  // The rest are set only if weights are external. The hash of their file's
+  // layout, and the macro that stands for it.
+  std::optional<uint64_t> weights_layout;
+  std::string weights_layout_macro;
+  // Copies them to the device. Empty without CUDA.
+  std::string cuda_upload_symbol;
 };
 
 // The flags of the same names. Only `name` is required.
@@ -72,12 +79,14 @@ struct LibraryOptions {
   // Which entry points each function has.
   bool cpu = true;
   bool cuda = false;
+  bool external_weights = false;
 };
 
 // Describes the signatures of `functions`, in order, and gives out identifiers
 // and symbols that do not collide. The caller then fills in what compiling
-// tells: `workspace_bytes`, `parallel` and `tasks`. A namespace or prefix that
-// is not valid C++ is an InvalidArgument error.
+// tells: `workspace_bytes`, `parallel`, `tasks` and the value of
+// `weights_layout`. A namespace or prefix that is not valid C++ is an
+// InvalidArgument error.
 absl::StatusOr<LibraryInfo> DescribeLibrary(
     const LibraryOptions& options, std::span<const Function> functions);
 

@@ -3,8 +3,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "generator/emit/library.h"
 #include "ir/dtype.h"
 #include "ir/expr.h"
@@ -81,10 +84,28 @@ std::string EmitManifest(const LibraryInfo& library) {
   if (!library.cuda_load_symbol.empty()) {
     json["cuda_load_symbol"] = library.cuda_load_symbol;
   }
+  if (library.weights_layout) {
+    json["weights_layout"] =
+        absl::StrCat(absl::Hex(*library.weights_layout, absl::kZeroPad16));
+  }
+  if (!library.cuda_upload_symbol.empty()) {
+    json["cuda_upload_symbol"] = library.cuda_upload_symbol;
+  }
   json["functions"] = List(library.functions, FunctionJson);
   return json.dump(/*indent=*/1, ' ', /*ensure_ascii=*/false,
                    Json::error_handler_t::replace) +
          "\n";
+}
+
+std::optional<uint64_t> WeightsLayoutIn(std::string_view manifest) {
+  const Json json = Json::parse(manifest, nullptr, /*allow_exceptions=*/false);
+  const auto text = json.find("weights_layout");
+  uint64_t layout = 0;
+  if (text == json.end() || !text->is_string() ||
+      !absl::SimpleHexAtoi(text->get<std::string>(), &layout)) {
+    return std::nullopt;
+  }
+  return layout;
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-"""A library's `.test`, `.bench` and `.tune`: scripts that run the generator on its sources."""
+"""A library's `.test`, `.bench`, `.tune` and `.pack`: scripts that run the generator on its sources."""
 
 load(":library.bzl", "KernelInfo", "flags")
 
@@ -26,9 +26,9 @@ def _script(ctx, command, extra, files = [], raw = []):
 
 def _run_on_samples(ctx, name):
     kernel = ctx.attr.library[KernelInfo]
-    extra = flags("database", kernel.databases) + flags("load", kernel.externs) + flags("input", ctx.files.inputs)
+    extra = flags("weights", kernel.weights) + flags("database", kernel.databases) + flags("load", kernel.externs) + flags("input", ctx.files.inputs)
     extra += flags("size", ["{}={}".format(*item) for item in ctx.attr.sizes.items()])
-    return _script(ctx, name, extra, kernel.databases + kernel.externs + ctx.files.inputs)
+    return _script(ctx, name, extra, kernel.weights + kernel.databases + kernel.externs + ctx.files.inputs)
 
 _ATTRS = {"library": attr.label(providers = [KernelInfo])}
 _SAMPLE_ATTRS = _ATTRS | {
@@ -44,16 +44,25 @@ def _tune_impl(ctx):
     if ctx.label.workspace_name:
         fail("a library of another repository can be tuned only from its own workspace")
 
+    kernel = ctx.attr.library[KernelInfo]
+
     # Only files of this source tree can take the new records.
     paths = [
         file.short_path
-        for file in ctx.attr.library[KernelInfo].databases
+        for file in kernel.databases
         if file.is_source and not file.owner.workspace_name
     ]
     folder = paths[0].rpartition("/")[0] if paths else (ctx.label.package + "/tuning").lstrip("/")
-    return _script(ctx, "tune", [], raw = [
+    return _script(ctx, "tune", flags("weights", kernel.weights), kernel.weights, raw = [
         prefix + '"${BUILD_WORKSPACE_DIRECTORY:?use bazel run}"/' + _quote(path)
         for prefix, path in flags("database", paths) + flags("out", [folder])
     ])
 
 kernel_tune = rule(_tune_impl, attrs = _ATTRS, executable = True)
+
+def _pack_impl(ctx):
+    kernel = ctx.attr.library[KernelInfo]
+    extra = flags("database", kernel.databases) + flags("manifest", [kernel.manifest])
+    return _script(ctx, "pack", extra, kernel.databases + [kernel.manifest])
+
+kernel_pack = rule(_pack_impl, attrs = _ATTRS, executable = True)

@@ -11,10 +11,12 @@ KernelInfo = provider(
     fields = {
         "databases": "list of File.",
         "externs": "list of File: a shared library of `deps`, if there are any.",
-        "files": "depset of File: what `flags` names, and what that refers to.",
-        "flags": "list of (prefix, string or File): those of every command, without targets and databases.",
+        "files": "depset of File: what `flags` names, and what that refers to, without weights.",
+        "flags": "list of (prefix, string or File): those of every command, without targets, databases and weights.",
         "generator": "GeneratorInfo.",
         "targets": "struct: the result of resolve_targets.",
+        "weights": "list of File.",
+        "manifest": "File, if weights are external; else None.",
     },
 )
 
@@ -38,7 +40,9 @@ def _check(ctx):
     if attr.require_records and not ctx.files.databases:
         fail("require_records needs databases; `bazel run {}.tune` writes them".format(_label(ctx)))
     for key, value in attr.params.items():
-        if not value.removeprefix("<=").strip().lstrip("-").isdigit():
+        # The generator checks what may follow a bound.
+        number = value[2:].strip().partition(" ")[0] if value.startswith("<=") else value.strip()
+        if not number.lstrip("-").isdigit():
             fail("params[\"{}\"] is `{}`; it must be like `256` or `<=256`".format(key, value))
 
 def _label(ctx):
@@ -50,7 +54,12 @@ def _kernel_info(ctx, cc):
     attr = ctx.attr
     targets = resolve_targets(ctx)
     words = [("", src) for src in ctx.files.srcs]
-    words += flags("weights", ctx.files.weights)
+    words += flags("import", [file for file in ctx.files.additional_inputs if file.extension in ["kiln", "onnx"]])
+    words += [("", "--strict_imports")] + flags("weights_mode", [attr.weights_mode])
+    words += flags("onnx_name", ["=".join(item) for item in attr.onnx_names.items()])
+    for flag in ["onnx_input", "onnx_output", "onnx_inout"]:
+        for model, values in getattr(attr, flag + "s").items():
+            words += flags(flag, [model + "=" + value for value in values])
     words += flags("schedules", ctx.files.schedules)
     words += flags("param", ["{}={}".format(*item) for item in attr.params.items()])
     words += flags("task_filter", [attr.task_filter])
@@ -64,17 +73,20 @@ def _kernel_info(ctx, cc):
         files = depset([value for _, value in words if type(value) == "File"] + ctx.files.additional_inputs),
         flags = words,
         generator = ctx.toolchains[TOOLCHAIN_TYPE].generator,
+        manifest = ctx.outputs.manifest if ctx.outputs.weights_file else None,
         targets = targets,
+        weights = ctx.files.weights,
     )
 
 def _action(ctx, kernel, command, targets, extra):
     """Returns the keyword arguments that the actions of all commands share."""
     args = ctx.actions.args().add(command)
-    for prefix, value in kernel.flags + flags("database", kernel.databases) + flags("target", targets) + extra:
+    words = flags("database", kernel.databases) + flags("target", targets) + extra
+    for prefix, value in kernel.flags + words:
         args.add(value, format = prefix + "%s")
     return {
         "arguments": [args],
-        "inputs": depset(kernel.databases, transitive = [kernel.files]),
+        "inputs": depset([value for _, value in words if type(value) == "File"], transitive = [kernel.files]),
         "toolchain": TOOLCHAIN_TYPE,
         "tools": [kernel.generator.tool],
     }
@@ -84,7 +96,9 @@ def _compile(ctx, kernel):
     outputs = [ctx.outputs.header, ctx.outputs.object, ctx.outputs.manifest]
     if kernel.targets.cuda:
         outputs.append(ctx.actions.declare_file(ctx.label.name + ".fatbin"))
-    extra = flags("name", [ctx.label.name.rpartition("/")[2]])
+    if ctx.outputs.weights_file:
+        outputs.append(ctx.outputs.weights_file)
+    extra = flags("weights", kernel.weights) + flags("name", [ctx.label.name.rpartition("/")[2]])
     extra += flags("out", [ctx.outputs.header.dirname]) + flags("label", [_label(ctx)])
     for name in ["namespace", "c_prefix"]:
         if getattr(ctx.attr, name):
@@ -107,7 +121,7 @@ def _show(ctx, kernel, stage, targets, extension):
     outputs = []
     for target in targets:
         output = ctx.actions.declare_file("{}.{}.{}".format(ctx.label.name, target, extension))
-        action = _action(ctx, kernel, "show", [target], flags("stage", [stage]))
+        action = _action(ctx, kernel, "show", [target], flags("weights", kernel.weights) + flags("stage", [stage]))
         action["arguments"] = [output.path, kernel.generator.executable.path] + action["arguments"]
         ctx.actions.run_shell(
             command = 'exec "${@:2}" >"$1"',
@@ -124,10 +138,11 @@ def _library_impl(ctx):
     cc = cc_arguments(ctx)
     kernel = _kernel_info(ctx, cc)
     cpu, cuda = kernel.targets.cpu, kernel.targets.cuda
+    packed = [ctx.outputs.weights_file] if ctx.outputs.weights_file else []
     return [
         DefaultInfo(
             files = depset(_compile(ctx, kernel)),
-            runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps]),
+            runfiles = ctx.runfiles(packed).merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps]),
         ),
         OutputGroupInfo(
             asm = _show(ctx, kernel, "asm", cpu, "s"),
@@ -153,6 +168,8 @@ def _cuda_tool(name):
 def _runtime(cuda_archs):
     return Label("//runtime:cuda" if cuda_archs else "//runtime")
 
+_WEIGHTS = attr.label_list(allow_files = [".npy", ".onnx", ".safetensors"])
+
 # The attributes are documented in //rules:defs.bzl.
 kernel_library = rule(
     _library_impl,
@@ -169,12 +186,18 @@ kernel_library = rule(
         "max_threads": attr.int(),
         "namespace": attr.string(),
         "object": attr.output(),
+        "onnx_inouts": attr.string_list_dict(),
+        "onnx_inputs": attr.string_list_dict(),
+        "onnx_names": attr.string_dict(),
+        "onnx_outputs": attr.string_list_dict(),
         "params": attr.string_dict(),
         "require_records": attr.bool(),
         "schedules": attr.label_list(allow_files = [".schedule"]),
         "srcs": attr.label_list(allow_empty = False, allow_files = [".kiln", ".onnx"]),
         "task_filter": attr.string(default = "default", values = ["default", "allow_extern"]),
-        "weights": attr.label_list(allow_files = [".npy", ".safetensors"]),
+        "weights": _WEIGHTS,
+        "weights_file": attr.output(),
+        "weights_mode": attr.string(default = "embedded", values = ["embedded", "external"]),
         "_fatbinary": _cuda_tool("fatbinary"),
         "_ptxas": _cuda_tool("ptxas"),
         "_runtime": attr.label(default = _runtime, providers = [CcInfo]),
@@ -182,4 +205,28 @@ kernel_library = rule(
     fragments = ["cpp"],
     provides = [CcInfo],
     toolchains = [TOOLCHAIN_TYPE] + use_cc_toolchain(mandatory = True),
+)
+
+def _weights_impl(ctx):
+    kernel = ctx.attr.library[KernelInfo]
+    if not kernel.manifest:
+        fail('{} embeds its weights; set its weights_mode = "external"'.format(ctx.attr.library.label))
+    extra = flags("weights", ctx.files.weights) + flags("manifest", [kernel.manifest]) + flags("out", [ctx.outputs.out.path])
+    ctx.actions.run(
+        executable = kernel.generator.executable,
+        outputs = [ctx.outputs.out],
+        mnemonic = "KilnPack",
+        progress_message = "Packing %{output}",
+        **_action(ctx, kernel, "pack", kernel.targets.cpu + kernel.targets.cuda, extra)
+    )
+    return [DefaultInfo(files = depset([ctx.outputs.out]))]
+
+kernel_weights = rule(
+    _weights_impl,
+    attrs = {
+        "library": attr.label(mandatory = True, providers = [KernelInfo]),
+        "out": attr.output(),
+        "weights": _WEIGHTS,
+    },
+    toolchains = [TOOLCHAIN_TYPE],
 )

@@ -24,6 +24,10 @@ absl::StatusOr<Code> GenerateCode(const Library& library, const Tools& tools) {
   ABSL_ASSIGN_OR_RETURN(const HostTable table,
                         MakeHostTable(library.variants, code.fatbin));
   code.forwarders.push_back({library.load_symbol, "kiln_cuda_load_1", table});
+  if (!library.upload_symbol.empty()) {
+    code.forwarders.push_back(
+        {library.upload_symbol, "kiln_cuda_upload_1", table});
+  }
   for (size_t i = 0; i < library.symbols.size(); ++i) {
     code.forwarders.push_back(
         {library.symbols[i], "kiln_cuda_call_1", ForFunction(table, i)});

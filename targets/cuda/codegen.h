@@ -14,6 +14,7 @@ namespace kiln::cuda {
 struct Library {
   std::vector<std::string> symbols;  // one for each function
   std::string load_symbol;
+  std::string upload_symbol;      // empty unless weights are external
   std::vector<Variant> variants;  // at least one; no two for one machine
 };
 
