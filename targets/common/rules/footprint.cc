@@ -35,6 +35,11 @@ Reach ReachOf(Expr index, const Structure& stage, std::span<const Reach> tile) {
     }
     return sum;
   }
+  // A variable times a run-time size, which merged rows are read at.
+  if (index.Is(Op::kMul) && index.arg(0).Is(Op::kVar) &&
+      index.arg(1).Is(Op::kSize)) {
+    return ReachOf(index.arg(0) * Bound(index.arg(1)), stage, tile);
+  }
   if (!index.Is(Op::kFloorDiv) && !index.Is(Op::kMod)) return anywhere;
   const int64_t k = index.arg(1).AsInt().value_or(0);
   const Reach x = ReachOf(index.arg(0), stage, tile);

@@ -17,6 +17,7 @@
 #include "targets/common/rules/cluster.h"
 #include "targets/common/rules/decisions.h"
 #include "targets/common/rules/inlining.h"
+#include "targets/common/rules/merge_rows.h"
 #include "targets/common/rules/writer.h"
 #include "targets/cpu/rules/tiling.h"
 #include "targets/cpu/rules/write_tiling.h"
@@ -265,6 +266,7 @@ class Rules {
     WidenReusedHalves(writer);
     ChunkLongReductions(writer);
     InlineIntoEpilogues(writer, kLongestFold);
+    MergeRows(writer);
     return writer;
   }
 

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <memory>
 #include <ranges>
 #include <set>
 #include <utility>
 
 #include "ir/index.h"
+#include "targets/common/rules/scenario.h"
 
 namespace kiln::cpu {
 namespace {
@@ -90,6 +92,12 @@ std::vector<LoopChoice> SortedChoices(const LoopRequest& request) {
   return choices;
 }
 
+std::vector<LoopChoice> TypicalChoices(const LoopRequest& request) {
+  const Structure stage = AtSizes(request.stage, AimOf(request.stage));
+  return SortedChoices(
+      {stage, Within(request.tile, stage), request.machine, request.sliding});
+}
+
 bool Tiling::Slides(const Member& member) const {
   return sliding >= 0 && std::ranges::any_of(member.tile, [&](const Reach& r) {
            return r.source == sliding && HasHalo(r);
@@ -106,8 +114,26 @@ Footprint Tiling::SteadyTile(const Member& member) const {
   return tile;
 }
 
+struct Tiler::Sized {
+  Sized(const Tiler& outer, const Scenario& at)
+      : scenario(at),
+        graph(AtSizes(outer.graph_, at.sizes)),
+        tiler(graph, outer.machine_, {}) {}
+
+  Scenario scenario;
+  StageGraph graph;
+  Tiler tiler;
+};
+
 Tiler::Tiler(const StageGraph& graph, const Machine& machine)
+    : Tiler(graph, machine, ScenariosOf(graph)) {}
+
+Tiler::Tiler(const StageGraph& graph, const Machine& machine,
+             const std::vector<Scenario>& scenarios)
     : graph_(graph), machine_(machine) {
+  for (const Scenario& scenario : scenarios) {
+    scenarios_.push_back(std::make_shared<Sized>(*this, scenario));
+  }
   for (const Structure& stage : graph.stages) {
     for (const auto* streams : {&stage.reads, &stage.stores}) {
       for (const Stream& stream : *streams) {
@@ -231,7 +257,21 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
   return cycles;
 }
 
+void Tiler::EstimateScenarios(Tiling& tiling) {
+  tiling.cycles = 0;
+  tiling.parallel = false;
+  for (const auto& sized : scenarios_) {
+    Tiling there = tiling;
+    there.cluster =
+        Within(std::move(there.cluster), sized->graph, sized->scenario.sizes);
+    sized->tiler.Estimate(there);
+    tiling.cycles += sized->scenario.weight * there.cycles;
+    tiling.parallel |= there.parallel;
+  }
+}
+
 void Tiler::Estimate(Tiling& tiling) {
+  if (!scenarios_.empty()) return EstimateScenarios(tiling);
   const Cluster& cluster = tiling.cluster;
   const Structure& sink = graph_.stages[cluster.members.front().stage];
   double ragged = 1;

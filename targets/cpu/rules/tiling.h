@@ -5,10 +5,12 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "targets/common/rules/cluster.h"
+#include "targets/common/rules/scenario.h"
 #include "targets/cpu/machine.h"
 #include "targets/cpu/rules/loop_choice.h"
 
@@ -44,11 +46,18 @@ class Tiler {
                                          int sliding);
 
  private:
+  // The same task at some values of its run-time sizes.
+  struct Sized;
+
+  Tiler(const StageGraph& graph, const Machine& machine,
+        const std::vector<Scenario>& scenarios);
+
   std::vector<Tiling> Descend(const std::vector<bool>& open, int sink,
                               Appetite appetite);
   Tiling Evaluate(const std::vector<bool>& open, int sink,
                   const std::vector<int64_t>& sizes, Appetite appetite);
   void Estimate(Tiling& tiling);
+  void EstimateScenarios(Tiling& tiling);
   bool HidesWaits(const Cluster& cluster) const;
   double FetchCycles(const Cluster& cluster,
                      const Cluster::Shared& shared) const;
@@ -61,10 +70,13 @@ class Tiler {
   double outside_bytes_ = 0;  // of the task's inputs, weights and outputs
   std::map<std::vector<int64_t>, std::vector<LoopChoice>> choices_;
   std::map<int, std::vector<Tiling>> alone_;
+  std::vector<std::shared_ptr<Sized>> scenarios_;
 };
 
 // MapChoices or FoldChoices, cheapest first.
 std::vector<LoopChoice> SortedChoices(const LoopRequest& request);
+// Likewise, with run-time sizes at their largest typical values.
+std::vector<LoopChoice> TypicalChoices(const LoopRequest& request);
 
 }  // namespace kiln::cpu
 
