@@ -81,6 +81,8 @@ Step RandomStep(const Plan& plan, Dice& dice, const std::string& name,
         {{{}, "inline", {stage.name()}},
          {{}, "inline", {stage.name()}},
          {{name}, "cache", {stage.name(), tensor}},
+         {{}, "merge", {stage.name(), dice.Of<int64_t>({1, 1, 2})}},
+         {{}, "merge", {tensor, dice.Of<int64_t>({1, 1, 2})}},
          {{name}, "rfactor", {loop, factor}},
          {{name}, "online", {stage.name(), factor}},
          {{name}, "widen", {stage.name(), tensor}},
@@ -140,8 +142,10 @@ absl::Status Check(const Task& task, const Schedule& schedule,
                                          {.evaluate = evaluate}));
   Substitution sizes;
   for (const Expr size : function.sizes) {
+    const auto [least, bound] = size.bounds();
     sizes.emplace_back(
-        size, Index(static_cast<int64_t>(dice.Below(size.integer() + 1))));
+        size,
+        Index(least + static_cast<int64_t>(dice.Below(bound - least + 1))));
   }
   const std::vector<Array> inputs = RandomInputs(function, sizes);
   ABSL_ASSIGN_OR_RETURN(const std::vector<Array> results,

@@ -53,13 +53,13 @@ def _label(ctx):
 def _kernel_info(ctx, cc):
     attr = ctx.attr
     targets = resolve_targets(ctx)
-    words = [("", src) for src in ctx.files.srcs]
-    words += flags("import", [file for file in ctx.files.additional_inputs if file.extension in ["kiln", "onnx"]])
+    words = flags("import", [file for file in ctx.files.additional_inputs if file.extension in ["kiln", "onnx"]])
     words += [("", "--strict_imports")] + flags("weights_mode", [attr.weights_mode])
     words += flags("onnx_name", ["=".join(item) for item in attr.onnx_names.items()])
     for flag in ["onnx_input", "onnx_output", "onnx_inout"]:
         for model, values in getattr(attr, flag + "s").items():
             words += flags(flag, [model + "=" + value for value in values])
+    words += [("", src) for src in ctx.files.srcs]
     words += flags("schedules", ctx.files.schedules)
     words += flags("param", ["{}={}".format(*item) for item in attr.params.items()])
     words += flags("task_filter", [attr.task_filter])

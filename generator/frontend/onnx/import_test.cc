@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -14,6 +17,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "generator/files/files.h"
+#include "generator/frontend/bindings.h"
 #include "gtest/gtest.h"
 #include "ir/array.h"
 #include "ir/expr.h"
@@ -136,6 +140,89 @@ TEST(ImportOnnx, ConfinesExternalDataToTheModelsFolder) {
     EXPECT_TRUE(
         Says(import(location, 0).status(), "outside the model's folder"));
   }
+}
+
+constexpr char kChain[] = R"(
+    g (float[N] x, float[2] state, float[M] unbound) => (y, next, odd)
+    <float[2] w = {3, 4}, float two = {2}, float[1] zoom = {2}, float[2] seen> {
+      total = ReduceSum(x)
+      h = Mul(total, w)
+      next = Add(state, h)
+      squared = Pow(next, two)
+      y = Resize(squared, "", zoom)
+      seen = NonZero(unbound)
+      odd = Neg(seen)
+    })";
+
+TEST(ImportOnnx, CutsRenamesAndPairs) {
+  const auto header = [](const OnnxInterface& interface) {
+    const absl::StatusOr<Function> function = ImportOnnx(
+        Save(kChain), {.params = {{"N", "<=4"}}, .interface = interface});
+    if (!function.ok()) return std::string(function.status().message());
+    EXPECT_EQ(Verify(*function), absl::OkStatus());
+    std::string text = function->name + ":";
+    for (const Argument& input : function->inputs) text += " " + input.name;
+    text += " ->";
+    for (const Argument& output : function->outputs) text += " " + output.name;
+    for (const Update& update : function->updates) {
+      text += " inout " + function->inputs[update.input].name;
+    }
+    for (const Expr size : function->sizes) text += " size " + size.name();
+    return text;
+  };
+  EXPECT_EQ(header({.name = "f", .outputs = {"h"}}), "f: x -> h size N");
+  EXPECT_EQ(header({.inputs = {"h"}, .outputs = {"y"}}), "model: h state -> y");
+  EXPECT_EQ(header({.inputs = {"seen"}, .outputs = {"odd"}}),
+            "model: seen -> odd");
+  EXPECT_EQ(header({.inputs = {"w", "x"},
+                    .outputs = {"next", "y"},
+                    .inouts = {{"state", "next"}}}),
+            "model: w x state -> y inout state size N");
+  const std::pair<OnnxInterface, const char*> refused[] = {
+      {{.outputs = {"z"}}, "needs `z`"},
+      {{.inputs = {"z"}, .outputs = {"h"}}, "`z` cannot be an input"},
+      {{.outputs = {"y"}, .inouts = {{"state", "y"}}}, "but `y` is f32[4]"},
+      {{.outputs = {"y"}, .inouts = {{"state", "h"}}}, "which is no output"},
+      {{.outputs = {"y"}, .inouts = {{"h", "y"}}}, "`h` is no input"}};
+  for (const auto& [interface, message] : refused) {
+    EXPECT_TRUE(absl::StrContains(header(interface), message))
+        << header(interface);
+  }
+}
+
+TEST(ImportOnnx, OverridesInitializersAndKeepsThoseThatShapeTheCode) {
+  const auto import = [](const std::map<std::string, Array>& weights)
+      -> absl::StatusOr<Function> {
+    Bindings bindings({.external_weights = true});
+    EXPECT_EQ(bindings.AddWeights("file", weights), absl::OkStatus());
+    absl::StatusOr<Function> function =
+        ImportOnnx(Save(kChain), {.params = {{"N", "1"}},
+                                  .interface = {.outputs = {"y"}},
+                                  .bindings = &bindings});
+    if (!function.ok() || bindings.CheckAllUsed().ok()) return function;
+    return bindings.CheckAllUsed();
+  };
+  const auto origins = [](const Function& function) {
+    std::vector<uint64_t> found;
+    for (const Node& node : function.nodes) {
+      const auto* constant = std::get_if<ConstantNode>(&node.op);
+      if (constant == nullptr || !constant->values.replaceable()) continue;
+      found.push_back(constant->values.Identity());
+    }
+    return found;
+  };
+  const Array pair = Array::FromReals(DType::kF32, {2}, {5, 6});
+  const Array three = Array::FromReals(DType::kF32, {}, {3});
+  const Function function = import({{"w", pair}}).value();
+  EXPECT_EQ(Evaluate(function)[0].Real(3), 64);
+  ASSERT_EQ(origins(function).size(), 1U);
+  EXPECT_EQ(origins(*import({{"w", Array(DType::kF32, {2})}})),
+            origins(function));
+  EXPECT_NE(origins(*import({{"two", three}})), origins(function));
+  EXPECT_TRUE(Says(import({{"w", three}}).status(),
+                   "`w` is f32[2], but in file it is f32[]"));
+  EXPECT_TRUE(Says(import({{"w", pair}, {"v", pair}}).status(),
+                   "its `v` matches no initializer"));
 }
 
 TEST(ImportOnnx, RefusesOtherFiles) {

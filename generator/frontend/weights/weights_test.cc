@@ -128,7 +128,7 @@ TEST(Bindings, RefuseWhatMatchesNothingOrComesTwice) {
             "error: the param `T` is given twice");
   EXPECT_EQ(bindings.AddParam("M", "big").message(),
             "error: the param `M` must be an integer such as `256` or a bound "
-            "such as `<=256`, not `big`");
+            "such as `<=256` or `<=256 min 1 typical 16, 77`, not `big`");
   EXPECT_EQ(bindings.AddWeights("old/w.npy", file).message(),
             "old/w.npy: error: `w` is also in w.npy");
   EXPECT_EQ(bindings.CheckAllUsed().message(),
