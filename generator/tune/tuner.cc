@@ -37,6 +37,7 @@
 #include "ir/index.h"
 #include "ir/lower/lower.h"
 #include "ir/program.h"
+#include "ir/sizes.h"
 #include "ir/stage.h"
 #include "ir/step.h"
 #include "ir/task.h"
@@ -251,15 +252,15 @@ class Tuner {
     unit.row.note = status.message();
   }
 
+  // The middle one of the typical settings, but for the sizes that are given.
   Substitution SizesOf(const Task& task) const {
-    Substitution sizes;
-    for (size_t i = 0; i < task.sizes.size(); ++i) {
+    const std::vector<Substitution> settings = TypicalSettings(task.sizes);
+    Substitution sizes = settings[settings.size() / 2];
+    for (size_t i = 0; i < sizes.size(); ++i) {
       const auto given = options_.sizes.find(task.outer_sizes[i].name());
-      const int64_t bound = Bound(task.sizes[i]);
-      sizes.emplace_back(task.sizes[i],
-                         Index(given == options_.sizes.end()
-                                   ? bound
-                                   : std::min(given->second, bound)));
+      if (given == options_.sizes.end()) continue;
+      const auto [least, bound] = task.sizes[i].bounds();
+      sizes[i].second = Index(std::clamp(given->second, least, bound));
     }
     return sizes;
   }

@@ -14,8 +14,8 @@ namespace kiln::cuda {
 struct Library {
   std::vector<std::string> symbols;  // one for each function
   std::string load_symbol;
-  std::string upload_symbol;      // empty unless weights are external
-  std::vector<Variant> variants;  // at least one; no two for one machine
+  std::vector<Variant> variants;   // at least one; no two for one machine
+  std::string upload_symbol = {};  // empty unless weights are external
 };
 
 struct Code {
