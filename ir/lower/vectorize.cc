@@ -22,6 +22,32 @@ constexpr char kPrefix[] = "prefix";
 
 bool IsEven(Expr index) { return Mod(index, 2) == Index(0); }
 
+// Hands the value that one of `body` stores to later ones that load it. A whole
+// vector that is loaded just after part of it was stored would wait long.
+Stmt ForwardAStore(const std::vector<Stmt>& body) {
+  for (auto store = body.begin(); store != body.end(); ++store) {
+    const StmtNode& s = **store;
+    if (s.kind != StmtKind::kStore || s.access.mask != Bool(true)) continue;
+    const Expr local = Local(s.access.buffer + ".stored", s.access.type);
+    const Stmt later = Block({store + 1, body.end()});
+    bool overwritten = false;
+    Visit(later, [&](const StmtNode& other) {
+      overwritten |= other.access.buffer == s.access.buffer;
+    });
+    bool loaded = false;
+    const Stmt forwarded = MapExprs(later, [&](Expr e) {
+      const Expr replaced = Substitute(e, {{Load(s.access), local}});
+      loaded |= replaced != e;
+      return replaced;
+    });
+    if (overwritten || !loaded) continue;
+    return Block(
+        {Block({body.begin(), store}),
+         Let(local, s.value, Block({Store(s.access, local), forwarded}))});
+  }
+  return nullptr;
+}
+
 class Vectorizer {
  public:
   Vectorizer(const StmtNode& loop, const VectorFacts& facts)
@@ -46,6 +72,11 @@ class Vectorizer {
         locals_[s.var] = local;
         return Let(local, value, Convert(s.body[0], guard));
       }
+      case StmtKind::kBlock:
+        if (const Stmt forwarded = ForwardAStore(s.body)) {
+          return Convert(forwarded, guard);
+        }
+        break;
       case StmtKind::kStore:
         return ConvertStore(s.access, Value(s.value, guard), guard);
       default:

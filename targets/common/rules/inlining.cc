@@ -53,45 +53,6 @@ bool MayInline(const Plan& plan, const PlannedStage& stage) {
          });
 }
 
-bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
-  const Structure s = Structure::Of(plan, map);
-  if (s.stores[0].constant) return false;
-  // Reads that stand still in the innermost loop cost nothing there.
-  const double loads = static_cast<double>(
-      std::ranges::count_if(s.reads, [&](const Stream& stream) {
-        return s.axes == 0 || stream.Uses(s.axes - 1);
-      }));
-  const bool pads =
-      s.reads.size() == 1 && s.reads[0].guarded && s.result_ops == 0;
-  double uses = 0;
-  for (const PlannedStage* reader : plan.Readers(map)) {
-    const Stage& stage = reader->stage;
-    const std::vector<Expr> all = reader->reads();
-    const double results = Points(Stage{.axes = stage.axes});
-    size_t reads = all.size();
-    for (const Expr read : all) {
-      if (!IsOf(read, map)) continue;
-      const double times =
-          (stage.kind == StageKind::kScatter
-               ? std::max(results, Points(stage) / std::max(results, 1.0))
-               : Points(stage)) /
-          std::max(Points(map.stage), 1.0);
-      reads += s.reads.size();
-      if ((IsContraction(stage) && (times > 1 || pads)) || reads > kMostReads ||
-          BreaksVectors(plan, map, *reader, read) ||
-          (pads && Points(stage) > kMostGuardedTaps * results)) {
-        return false;
-      }
-      uses += times;
-    }
-  }
-  // Each copy of a concatenation has its own edges to separate.
-  const auto guards =
-      static_cast<double>(std::ranges::count_if(s.reads, &Stream::guarded));
-  const double cost = s.result_ops + loads + guards;
-  return pads || uses * cost <= cost + 2 + uses;
-}
-
 // Whether each index is a constant plus at most one variable of its own.
 bool IsShiftedPoint(Expr read) {
   std::vector<Expr> seen;
@@ -126,6 +87,55 @@ bool HasEpilogue(const Plan& plan, const PlannedStage& fold) {
   }
   return places.size() == 1 &&
          Points(readers[0]->stage) <= Points(Stage{.axes = fold.stage.axes});
+}
+
+// Whether `map` costs nothing on a contraction's accumulators, while each of
+// several readers would repeat it.
+bool IsSharedEpilogue(const Plan& plan, const PlannedStage& map) {
+  return plan.Readers(map).size() > 1 &&
+         std::ranges::any_of(plan.stages, [&](const PlannedStage& fold) {
+           return map.Reads(fold) && IsContraction(fold.stage) &&
+                  !plan.HasOutput(fold) && HasEpilogue(plan, fold);
+         });
+}
+
+bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
+  const Structure s = Structure::Of(plan, map);
+  if (s.stores[0].constant || IsSharedEpilogue(plan, map)) return false;
+  // Reads that stand still in the innermost loop cost nothing there.
+  const double loads = static_cast<double>(
+      std::ranges::count_if(s.reads, [&](const Stream& stream) {
+        return s.axes == 0 || stream.Uses(s.axes - 1);
+      }));
+  const bool pads =
+      s.reads.size() == 1 && s.reads[0].guarded && s.result_ops == 0;
+  double uses = 0;
+  for (const PlannedStage* reader : plan.Readers(map)) {
+    const Stage& stage = reader->stage;
+    const std::vector<Expr> all = reader->reads();
+    const double results = Points(Stage{.axes = stage.axes});
+    size_t reads = all.size();
+    for (const Expr read : all) {
+      if (!IsOf(read, map)) continue;
+      const double times =
+          (stage.kind == StageKind::kScatter
+               ? std::max(results, Points(stage) / std::max(results, 1.0))
+               : Points(stage)) /
+          std::max(Points(map.stage), 1.0);
+      reads += s.reads.size();
+      if ((IsContraction(stage) && (times > 1 || pads)) || reads > kMostReads ||
+          BreaksVectors(plan, map, *reader, read) ||
+          (pads && Points(stage) > kMostGuardedTaps * results)) {
+        return false;
+      }
+      uses += times;
+    }
+  }
+  // Each copy of a concatenation has its own edges to separate.
+  const auto guards =
+      static_cast<double>(std::ranges::count_if(s.reads, &Stream::guarded));
+  const double cost = s.result_ops + loads + guards;
+  return pads || uses * cost <= cost + 2 + uses;
 }
 
 }  // namespace
