@@ -252,9 +252,10 @@ class Vectorizer {
     }
     const std::optional<Access> wide = Widen(access, guard);
     if (!wide) return EachLane(load, guard);
-    // No CPU is sure to have masked loads of narrow lanes, but at the edge of a
-    // padded row it is known which lanes are on.
-    if (wide->mask.lanes() > 1 && ByteSize(access.type) < 4) {
+    // No CPU is sure to have masked loads of narrow or strided lanes, but at
+    // the edge of a padded row it is known which lanes are on.
+    if (wide->mask.lanes() > 1 &&
+        (ByteSize(access.type) < 4 || wide->stride != Index(1))) {
       if (const Expr joined = JoinLoads(InEachLane(load, guard))) return joined;
     }
     return Load(Whole(*wide));

@@ -311,7 +311,7 @@ EmitOptions OptionsFor(const Machine& machine) {
           .select_addresses = true,
           .masked_loads = avx,
           .masked_stores = x86 && machine.vector_bytes == 64,
-          .loops_over_lanes = true};
+          .is_cpu = true};
 }
 
 Value* EmitInstructions(Emitter& emitter, const Machine& machine, Expr e) {

@@ -209,7 +209,9 @@ Lanes Emitter::LanesOf(const Access& access) {
       .element = TypeOf(access.type == DType::kBool ? DType::kU8 : access.type),
       .count = access.active,
       .stride = Emit(access.stride),
-      .alignment = llvm::Align(buffers_.at(access.buffer).alignment)};
+      .alignment = llvm::Align(buffers_.at(access.buffer).alignment),
+      .may_overlap =
+          options_.is_cpu && buffers_.at(access.buffer).registers == 0};
   const Linear index = ToLinear(access.index);
   auto multiples = static_cast<uint64_t>(index.constant);
   for (const Term& term : index.terms) {
@@ -245,9 +247,9 @@ bool Emitter::MovesUnderMask(const Access& access, bool loads) const {
 }
 
 // LLVM would write a branch for each lane, which is long and slow to compile.
-bool Emitter::MovesLaneByLane(const Access& access) const {
-  return options_.loops_over_lanes && access.active > 4 &&
-         !HasMaskedMoves(access);
+bool Emitter::MovesLaneByLane(const Access& access, Value* on) const {
+  return options_.is_cpu && !llvm::isa<llvm::Constant>(on) &&
+         access.active > 4 && !HasMaskedMoves(access);
 }
 
 // Moves the lanes that are `on` between memory and a copy of `value`, which it
@@ -298,7 +300,7 @@ Value* Emitter::EmitLoad(const Access& access) {
   };
   const auto masked = [&] {
     if (LaneCount(on) == 1) return zeros;
-    if (!MovesLaneByLane(access)) return LoadLanes(builder_, lanes, on);
+    if (!MovesLaneByLane(access, on)) return LoadLanes(builder_, lanes, on);
     return MoveEachLane(lanes, on, zeros, /*loads=*/true);
   };
 
@@ -358,7 +360,7 @@ void Emitter::EmitStore(const Access& access, Expr value) {
   EmitIf(
       AllLanes(builder_, on), [&] { StoreLanes(builder_, lanes, result); },
       [&] {
-        if (!MovesLaneByLane(access))
+        if (!MovesLaneByLane(access, on))
           return StoreLanes(builder_, lanes, result, on);
         MoveEachLane(lanes, on, result, /*loads=*/false);
       });

@@ -33,8 +33,8 @@ struct EmitOptions {
   bool masked_loads = false;
   // And quick masked loads and stores of every width.
   bool masked_stores = false;
-  // Other masked moves may go through the stack.
-  bool loops_over_lanes = false;
+  // Its stack is quick, and so are moves that are not aligned.
+  bool is_cpu = false;
 };
 
 // Writes lowered loops into one LLVM function. A back end derives from it, and
@@ -134,7 +134,7 @@ class Emitter {
   bool InRegisters(const Access& access) const;
   bool HasMaskedMoves(const Access& access) const;
   bool MovesUnderMask(const Access& access, bool loads) const;
-  bool MovesLaneByLane(const Access& access) const;
+  bool MovesLaneByLane(const Access& access, llvm::Value* on) const;
   llvm::Value* MoveEachLane(const Lanes& lanes, llvm::Value* on,
                             llvm::Value* value, bool loads);
   llvm::Value* EmitLoad(const Access& access);

@@ -1,12 +1,14 @@
 #include "targets/common/llvm/lanes.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "llvm/IR/IRBuilder.h"
@@ -84,9 +86,12 @@ int64_t ElementBytes(const Lanes& lanes) {
 Lanes Run(Builder& b, const Lanes& lanes, Value* offset, int count) {
   const auto* known = llvm::dyn_cast<llvm::ConstantInt>(offset);
   const int64_t step = known != nullptr ? std::abs(known->getSExtValue()) : 1;
-  return {b.CreateGEP(lanes.element, lanes.address, offset), lanes.element,
-          count, b.getInt64(1),
-          llvm::commonAlignment(lanes.alignment, step * ElementBytes(lanes))};
+  return {b.CreateGEP(lanes.element, lanes.address, offset),
+          lanes.element,
+          count,
+          b.getInt64(1),
+          llvm::commonAlignment(lanes.alignment, step * ElementBytes(lanes)),
+          lanes.may_overlap};
 }
 
 Lanes OneLane(Builder& b, const Lanes& lanes, int lane) {
@@ -97,6 +102,15 @@ Value* LaneAddresses(Builder& b, const Lanes& lanes) {
   return b.CreateGEP(lanes.element, lanes.address,
                      b.CreateMul(Splat(b, lanes.stride, lanes.count),
                                  Iota(b.getInt64Ty(), lanes.count)));
+}
+
+// LLVM moves an odd number of narrow lanes one by one. Two runs that overlap do
+// it instead; this is the length of the second, or 0 if there is no need.
+int OverlappingTail(const Lanes& lanes) {
+  const auto group = static_cast<int>(16 / ElementBytes(lanes));
+  const auto rest = static_cast<unsigned>(lanes.count % group);
+  if (!lanes.may_overlap || group <= 4 || std::popcount(rest) <= 1) return 0;
+  return lanes.count > group ? group : static_cast<int>(std::bit_floor(rest));
 }
 
 // Loads the whole extent in runs, the last of which overlaps its neighbour so
@@ -219,6 +233,18 @@ bool Lanes::contiguous() const { return ConstantStride(*this) == 1; }
 
 Value* LoadLanes(Builder& b, const Lanes& lanes) {
   const std::optional<int64_t> stride = ConstantStride(lanes);
+  if (const int tail = OverlappingTail(lanes); stride == 1 && tail > 0) {
+    const int head = lanes.count / tail * tail;
+    const std::array runs = {
+        LoadLanes(b, Run(b, lanes, b.getInt64(0), head)),
+        LoadLanes(b, Run(b, lanes, b.getInt64(lanes.count - tail), tail))};
+    std::vector<int64_t> picks;
+    picks.reserve(lanes.count);
+    for (int i = 0; i < lanes.count; ++i) {
+      picks.push_back(i < head ? i : i + head + tail - lanes.count);
+    }
+    return ShuffleLanes(b, runs, picks);
+  }
   if (stride == 1) {
     return b.CreateAlignedLoad(WithLanes(lanes.element, lanes.count),
                                lanes.address, lanes.alignment);
@@ -251,7 +277,13 @@ Value* LoadLanes(Builder& b, const Lanes& lanes, Value* mask) {
 
 void StoreLanes(Builder& b, const Lanes& lanes, Value* value) {
   const std::optional<int64_t> stride = ConstantStride(lanes);
-  if (stride == 1) {
+  if (const int tail = OverlappingTail(lanes); stride == 1 && tail > 0) {
+    for (const auto& [first, count] : {std::pair(0, lanes.count / tail * tail),
+                                       std::pair(lanes.count - tail, tail)}) {
+      StoreLanes(b, Run(b, lanes, b.getInt64(first), count),
+                 SliceLanes(b, {&value, 1}, first, count));
+    }
+  } else if (stride == 1) {
     b.CreateAlignedStore(value, lanes.address, lanes.alignment);
   } else if (stride == -1) {
     const Lanes run = Run(b, lanes, b.getInt64(1 - lanes.count), lanes.count);

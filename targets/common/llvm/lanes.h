@@ -39,7 +39,8 @@ struct Lanes {
   llvm::Type* element = nullptr;
   int count = 1;
   llvm::Value* stride = nullptr;
-  llvm::Align alignment;  // of `address`
+  llvm::Align alignment;
+  bool may_overlap = false;  // the pieces that they move in  // of `address`
 
   bool contiguous() const;
 };

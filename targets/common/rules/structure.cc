@@ -152,12 +152,18 @@ bool IsContraction(const Stage& stage) {
   });
   if (operands.size() != 2) return false;
   // An operand that some domain axis indexes alone, rather than as a window.
+  // An axis that both follow, such as a head, may add its offset.
+  const auto slides = [&](Expr axis, Expr index) {
+    return Uses(index, axis) &&
+           !(Uses(operands[0], axis) && Uses(operands[1], axis));
+  };
   const auto is_summed_plainly = [&](Expr read) {
     return std::ranges::any_of(read.args(), [&](Expr index) {
       const auto in_index = [&](Expr var) { return Uses(index, var); };
       return std::ranges::any_of(stage.domain, in_index, &DomainAxis::var) &&
              (!index.Is(Op::kSum) ||
-              std::ranges::none_of(stage.axes, in_index));
+              std::ranges::none_of(
+                  stage.axes, [&](Expr axis) { return slides(axis, index); }));
     });
   };
   return std::ranges::any_of(stage.axes, [&](Expr axis) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "ir/index.h"
@@ -36,9 +37,15 @@ bool Continues(const LoopRequest& request, int axis) {
 // How many axes to fuse with a short `vector` axis so that lanes are not
 // wasted.
 int AxesToMerge(const LoopRequest& request, int vector) {
+  // Long rows are left alone where other stages might share their loops.
+  const Structure& s = request.stage;
+  const bool alone = std::ranges::none_of(s.reads, &Stream::local) &&
+                     std::ranges::none_of(s.stores, &Stream::local);
+  const int64_t enough =
+      alone ? std::max(32 * request.lanes(), kLongestRun) : kLongestRun;
   int merged = 0;
   for (int64_t length = request.length(vector);
-       length < kLongestRun && length % (int64_t{2} * request.lanes()) != 0 &&
+       length < enough && length % (int64_t{2} * request.lanes()) != 0 &&
        vector - merged > 0 && Continues(request, vector - merged);) {
     length *= request.length(vector - ++merged);
   }
@@ -66,6 +73,20 @@ int64_t WrapPeriod(const LoopRequest& request, int vector) {
              : 0;
 }
 
+bool IsGather(const Stream& read) {
+  return std::ranges::any_of(read.indices,
+                             [](Expr i) { return i.node().reads_memory; });
+}
+
+// A read of a table whose entries are spread out along `vector`; else -1.
+int ScatteredTable(const Structure& s, int vector) {
+  const auto it = std::ranges::find_if(s.reads, [&](const Stream& read) {
+    return IsGather(read) && read.strides[vector] > 1 && !read.constant &&
+           DimensionOf(s, read, vector) >= 0;
+  });
+  return it == s.reads.end() ? -1 : static_cast<int>(it - s.reads.begin());
+}
+
 void Estimate(const LoopRequest& request, LoopChoice& choice) {
   const Structure& s = request.stage;
   const int v = choice.vector;
@@ -87,9 +108,13 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
         std::ranges::count(s.reads, read.tensor.name,
                            [](const Stream& r) { return r.tensor.name; }));
     const bool wraps = choice.period > 0 && read.strides[v] == kUneven;
-    loads += (wraps ? 1 : MoveCost(read, v, lanes, across)) / std::min(copies, alike);
+    const bool packed =
+        !choice.packed.empty() &&
+        s.reads[choice.packed[0]].tensor.name == read.tensor.name;
+    loads += (wraps || packed ? 1 : MoveCost(read, v, lanes, across)) /
+             std::min(copies, alike);
     // A vector checks the indices of all its lanes at once.
-    if (std::ranges::any_of(read.indices, [](Expr i) { return i.node().reads_memory; })) loads += 4;
+    if (IsGather(read)) loads += 4;
   }
   double stores = 0;
   for (const Stream& store : s.stores) {
@@ -126,6 +151,10 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
   choice.cycles = lines * (static_cast<double>(CeilDiv(whole, lanes)) * each +
                            partial * std::min(loads + stores, moved) / 2 +
                            (v < 0 ? 0 : kLoopCycles / choice.height));
+  for (const int i : choice.packed) {
+    choice.cycles +=
+        3.5 * Elements(FootprintOf(s, s.reads[i], request.tile)) / lanes;
+  }
 }
 
 }  // namespace
@@ -174,6 +203,12 @@ std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
                            .height = static_cast<int>(height)});
       }
     }
+  }
+  for (size_t i = choices.size(); i-- > 1;) {
+    LoopChoice choice = choices[i];
+    choice.packed = {ScatteredTable(s, choice.vector)};
+    if (choice.packed[0] >= 0 && choice.merged == 0)
+      choices.push_back(std::move(choice));
   }
   for (LoopChoice& choice : choices) Estimate(request, choice);
   return choices;
