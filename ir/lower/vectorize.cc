@@ -245,6 +245,22 @@ class Vectorizer {
     return access;
   }
 
+  // The same for a load whose only mask is the end of the loop. What lies past
+  // a bound from data is never read.
+  Access PastTheEnd(Access access) const {
+    const auto it = facts_.own_lengths.find(access.buffer);
+    if (it == facts_.own_lengths.end() || access.stride != Index(1) ||
+        !facts_.reads_between_lanes || extent_.node().reads_memory) {
+      return Whole(access);
+    }
+    const Expr fits =
+        And(Le(0, access.index), Le(access.index + access.active, it->second));
+    if (fits == Bool(true) || ByteSize(access.type) < 4) {
+      access.mask = Or(access.mask, fits);
+    }
+    return Whole(access);
+  }
+
   Expr ConvertLoad(Expr load, Expr guard) {
     Access access = AccessOf(load);
     if (!Varies(access.index) && !Varies(access.mask) && !Varies(guard)) {
@@ -252,6 +268,9 @@ class Vectorizer {
     }
     const std::optional<Access> wide = Widen(access, guard);
     if (!wide) return EachLane(load, guard);
+    if (guard == Bool(true) && access.mask == Bool(true)) {
+      return Load(PastTheEnd(*wide));
+    }
     // No CPU is sure to have masked loads of narrow or strided lanes, but at
     // the edge of a padded row it is known which lanes are on.
     if (wide->mask.lanes() > 1 &&

@@ -143,6 +143,12 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
     lines *= length / period;
     length = period;
   }
+  // Merged rows are one run, whose vectors straddle lines unless it starts
+  // well.
+  if (const Reach& first = request.tile[std::max(v - choice.merged, 0)];
+      choice.merged > 0 && first.source >= 0 && !first.AlignedTo(lanes)) {
+    each *= 1.1;
+  }
   const int64_t whole = std::max<int64_t>(std::llround(length), 1);
   // A partial vector moves in pieces.
   const auto moved = static_cast<double>(s.reads.size() + s.stores.size());
