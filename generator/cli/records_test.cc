@@ -320,14 +320,15 @@ func f(x: f32[512, 256]) -> (y) {
   EXPECT_TRUE(Has(errors(), "the rule \"winograd\" does not suit `e`"));
 
   const std::string convolution = R"(
-func f(x: f32[1, 32, 18, 18]) -> (y) {
-  w[o < 32, c < 32, r < 3, s < 3] = cast(o - c + r * s, f32) / 64
+param C = 32
+func f(x: f32[1, C, 18, 18]) -> (y) {
+  w[o < C, c < C, r < 3, s < 3] = cast(o - c + r * s, f32) / 64
   @schedule_rule("RULE")
   y = conv(x, w)
 })";
   EXPECT_TRUE(Has(steps(convolution, "absent"), "winograd("));
   EXPECT_FALSE(Has(steps(convolution, "direct"), "winograd("));
-  const std::string thin = absl::StrReplaceAll(convolution, {{"32", "2"}});
+  const std::string thin = absl::StrReplaceAll(convolution, {{"= 32", "= 2"}});
   EXPECT_FALSE(Has(steps(thin, "absent"), "winograd("));
   EXPECT_TRUE(Has(steps(thin, "winograd"), "winograd("));
   EXPECT_TRUE(Has(Kiln("check k.kiln"), "1 passed"));

@@ -23,6 +23,7 @@
 #include "ir/step.h"
 #include "ir/task.h"
 #include "targets/common/rules/structure.h"
+#include "targets/cpu/machine.h"
 
 namespace kiln {
 namespace {
@@ -30,6 +31,7 @@ namespace {
 // The share of a stage's time that the first change of each kind may save.
 constexpr double kPromise = 0.04;
 constexpr int64_t kMostUnrolled = 16;
+constexpr double kAnyGrowth = 1e9;
 // Smaller tensors stay in the first cache.
 constexpr int64_t kFewestPrefetchedBytes = 32 << 10;
 
@@ -101,10 +103,11 @@ class Mutator {
       turns_ = TurnsOf(*stage_);
       nest_ = stage_->order;
       std::erase_if(nest_, [&](int loop) { return turns_[loop] <= 1; });
+      CountRegisters(structures[i]);
       ChangeSteps();
       SwapLoops();
       Unroll();
-      if (hardware_.gpu) continue;
+      if (hardware_.target.gpu()) continue;
       Prefetch(structures[i]);
       if (hardware_.threads > 1 && !stage_->compute_at && !nest_.empty()) {
         Append("threads", "parallel", {{{}, "parallel", {Name(nest_[0])}}});
@@ -116,6 +119,32 @@ class Mutator {
  private:
   const std::string& Name(int loop) const { return stage_->loops[loop].name; }
   bool IsPlain(int loop) const { return !stage_->loops[loop].IsMarked(); }
+
+  void CountRegisters(const Structure& structure) {
+    lanes_ = 1;
+    room_ = kAnyGrowth;
+    if (hardware_.target.gpu()) return;
+    const cpu::Machine& machine = hardware_.target.cpu();
+    lanes_ = machine.vector_bytes / structure.widest_bytes;
+    if (structure.kind != StageKind::kReduce) return;
+    int64_t sums = structure.totals;
+    for (const int loop : nest_) {
+      const PlannedLoop& planned = stage_->loops[loop];
+      if (planned.kind == LoopKind::kVectorized) {
+        sums *= CeilDiv(turns_[loop], lanes_);
+      } else if (planned.kind == LoopKind::kUnrolled && !planned.domain) {
+        sums *= turns_[loop];
+      }
+    }
+    // One register at least holds an operand.
+    room_ = (machine.vector_registers - 1) / static_cast<double>(sums);
+  }
+
+  // Whether the register tile would spill if it grew by that ratio.
+  bool Spills(int64_t times, int64_t over = 1) const {
+    return times > over &&
+           static_cast<double>(times) > room_ * static_cast<double>(over);
+  }
 
   // Later changes of one `kind` yield to the first of the others.
   void Add(const std::string& kind, std::string_view what,
@@ -195,17 +224,29 @@ class Mutator {
         stage_->relations, split.results[1],
         [&](const LoopRelation& relation) { return Name(relation.inner); });
     const PlannedLoop& inner = stage_->loops[cut->inner];
-    if (!inner.intrinsic.empty()) return {};
+    const bool is_vector = inner.kind == LoopKind::kVectorized;
+    // Other lanes would only cut the same register tile differently.
+    if (!inner.intrinsic.empty() ||
+        (is_vector && stage_->loops[cut->outer].kind == LoopKind::kUnrolled)) {
+      return {};
+    }
+    int64_t unit = is_vector && factor > lanes_ ? lanes_ : 1;
+    const PlannedLoop* outermost = &inner;
     const auto again =
         std::ranges::find(stage_->relations, cut->inner, &LoopRelation::whole);
-    std::vector<int64_t> factors = Near(
-        factor,
-        again != stage_->relations.end() ? std::max<int64_t>(again->factor, 1)
-        : inner.kind == LoopKind::kVectorized ? std::max<int64_t>(factor / 2, 1)
-                                              : 1);
+    if (again != stage_->relations.end() && again->factor > 0) {
+      unit = again->factor;
+      outermost = &stage_->loops[again->outer];
+    }
+    const bool unrolled = outermost->kind == LoopKind::kUnrolled;
+    const bool in_registers = is_vector || (unrolled && !outermost->domain);
+    std::vector<int64_t> factors = Near(factor, unit);
     std::erase_if(factors, [&](int64_t other) {
       return std::min(other, factor) >= turns_[cut->whole] ||
-             (inner.kind == LoopKind::kUnrolled && other > kMostUnrolled);
+             (unrolled && other > kMostUnrolled * unit) ||
+             (in_registers && Spills(other, factor)) ||
+             (is_vector && unit == 1 && other != 2 * factor &&
+              2 * other != factor);
     });
     return factors;
   }
@@ -223,7 +264,7 @@ class Mutator {
       }
       const PlannedStage* stage = StageOf(its.operands[0]);
       if (stage != stage_ &&
-          (hardware_.gpu || LeaderOf(stage) == LeaderOf(stage_))) {
+          (hardware_.target.gpu() || LeaderOf(stage) == LeaderOf(stage_))) {
         alike.push_back(other);
       }
     }
@@ -238,7 +279,7 @@ class Mutator {
     for (const int64_t value :
          step.action == "split" ? FactorsFor(step, number) : Near(number, 1)) {
       add(alike, value);
-      if (hardware_.gpu && alike.size() > 1) add({at}, value);
+      if (hardware_.target.gpu() && alike.size() > 1) add({at}, value);
     }
   }
 
@@ -292,7 +333,9 @@ class Mutator {
       const bool jams = !inside.empty();
       if (!jams || !stage_->loops[loop].domain) {
         for (const int64_t factor : {2, 4, 8}) {
-          if (factor / 2 >= turns_[loop] || (jams && factor > 4)) break;
+          if (factor / 2 >= turns_[loop] ||
+              (jams && (factor > 4 || Spills(factor))))
+            break;
           Schedule more = {
               {{stem + "o", stem + "i"}, "split", {Name(loop), factor}}};
           if (jams) {
@@ -346,6 +389,8 @@ class Mutator {
   const PlannedStage* stage_ = nullptr;
   double share_ = 0;
   std::map<std::string, int> counts_;  // of its mutations, by kind
+  int64_t lanes_ = 1;                  // of a CPU's register
+  double room_ = 0;  // how many times its register tile may grow
   std::vector<int64_t> turns_;
   std::vector<int> nest_;  // its loops that turn, outermost first
 };
@@ -354,7 +399,8 @@ class Mutator {
 
 std::vector<Mutation> Mutations(const Task& task, const Schedule& steps,
                                 const Hardware& hardware) {
-  const absl::StatusOr<Plan> plan = MakePlan(task, steps, hardware.gpu);
+  const absl::StatusOr<Plan> plan =
+      MakePlan(task, steps, hardware.target.gpu());
   if (!plan.ok()) return {};
   return Mutator(*plan, steps, hardware).All();
 }

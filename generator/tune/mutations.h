@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "generator/compile/target.h"
 #include "ir/step.h"
 #include "ir/task.h"
 
@@ -20,7 +21,7 @@ struct Mutation {
 
 // What the schedule is for.
 struct Hardware {
-  bool gpu = false;
+  Target target;
   int threads = 1;
 };
 

@@ -139,14 +139,16 @@ std::vector<Search::Move> Search::Decide(const Trial& from) {
 }
 
 std::vector<Search::Move> Search::Mutate(const Trial& from) {
-  const Hardware hardware = options_.mutate_for.value_or(Hardware());
+  if (!options_.mutate_for) return {};
+  const Hardware hardware = *options_.mutate_for;
   std::vector<Move> moves;
   for (Mutation& mutation : Mutations(task_, from.steps, hardware)) {
     const auto make = [this, &from, hardware,
                        apply = mutation.apply]() -> std::optional<Trial> {
       Trial trial = {from.steps};
       apply(trial.steps);
-      if (!CheckSchedule(task_, trial.steps, hardware.gpu).ok()) return {};
+      if (!CheckSchedule(task_, trial.steps, hardware.target.gpu()).ok())
+        return {};
       return trial;
     };
     moves.push_back({std::move(mutation.label), mutation.promise, make});

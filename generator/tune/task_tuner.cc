@@ -211,7 +211,7 @@ void TaskTuner::PlanSearch() {
     options.space = target_.Space(task_);
     options.seeds = NearestRecords(task_, shop_.scheduler.RecordsFor(target_),
                                    kNearestRecords);
-    options.mutate_for = Hardware{target_.gpu(), shop_.measurer.threads()};
+    options.mutate_for = Hardware{target_, shop_.measurer.threads()};
   }
   search_.emplace(task_, std::move(options));
 }

@@ -122,7 +122,7 @@ TEST(Search, CombinesDecisionsAndMutations) {
   ASSERT_EQ(count(first, "prefetch"), 0);
   Search search(task, {.in_force = first,
                        .space = target.Space(task),
-                       .mutate_for = Hardware()});
+                       .mutate_for = Hardware{target}});
   const Schedule best = Explore(search, 80, [&](const Schedule& steps) {
     return (count(steps, "inline") == 0 ? 0.9 : 1) *
            (count(steps, "prefetch") > 0 ? 0.9 : 1);
@@ -148,7 +148,8 @@ schedule "f/y" {
   const Task& task = *job.tasks(Target::Host()).front();
   const Schedule first = job.scheduler.Choose(task, Target::Host()).steps;
   std::set<int64_t> widths;
-  for (const Mutation& mutation : Mutations(task, first, {})) {
+  for (const Mutation& mutation :
+       Mutations(task, first, {Target::Parse("x86-64-v3").value()})) {
     Schedule steps = first;
     mutation.apply(steps);
     const auto pack =
@@ -168,8 +169,9 @@ func f(x: f32[256, 256]) -> (y) {
   @schedule_rule(none)
   y[i] = sum[j](x[i, j])
 })");
-  EXPECT_TRUE(Mutations(*job.tasks(Target::Host()).front(), {}, {.threads = 2})
-                  .empty());
+  EXPECT_TRUE(
+      Mutations(*job.tasks(Target::Host()).front(), {}, {Target::Host(), 2})
+          .empty());
 }
 
 TEST(Search, StartsFromTheNearestShapes) {
