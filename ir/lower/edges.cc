@@ -193,6 +193,26 @@ std::vector<int64_t> ShortExtents(Expr extent) {
   return extents;
 }
 
+// `stmt` with plain loops for those that repeat a whole tile of `height` rows.
+Stmt RollRepeats(const Stmt& stmt, Expr height) {
+  const Stmt inner =
+      MapBody(stmt, [&](const Stmt& s) { return RollRepeats(s, height); });
+  const StmtNode& loop = *inner;
+  if (loop.kind != StmtKind::kFor || loop.loop != LoopKind::kUnrolled) {
+    return inner;
+  }
+  bool has_rows = false;
+  bool moves_stores = false;
+  Visit(loop.body[0], [&](const StmtNode& s) {
+    has_rows |= s.kind == StmtKind::kFor && s.value == height;
+    moves_stores |=
+        s.kind == StmtKind::kStore && Uses(s.access.index, loop.var);
+  });
+  return has_rows && !moves_stores
+             ? For(loop.var, loop.value, LoopKind::kSerial, loop.body[0])
+             : inner;
+}
+
 // A reduction's tile of unknown height gets a copy for each height, since
 // guards would otherwise stand in its innermost loop.
 Stmt CopyForEachHeight(const Stmt& stmt) {
@@ -216,8 +236,12 @@ Stmt CopyForEachHeight(const Stmt& stmt) {
   // With no rows there is nothing to do, but other tiles may share `stmt`.
   Stmt result = height.bounds().min >= 1 ? Block({})
                                          : Replace(stmt, {{height, Index(0)}});
+  // A run-time size needs every height, and each runs once for many full tiles.
+  const Stmt edge =
+      Collect(height, Op::kSize).empty() ? stmt : RollRepeats(stmt, height);
   for (const int64_t n : heights) {
-    result = If(Eq(height, n), Replace(stmt, {{height, Index(n)}}), result);
+    const Stmt& tile = n < Bound(height) ? edge : stmt;
+    result = If(Eq(height, n), Replace(tile, {{height, Index(n)}}), result);
   }
   return result;
 }

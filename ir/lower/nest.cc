@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "ir/visit.h"
 
 namespace kiln {
 namespace {
@@ -138,15 +139,22 @@ std::vector<VarSpan> Nest::Spans(absl::FunctionRef<bool(size_t)> moves) const {
   for (const LoopRelation& r : std::views::reverse(planned->relations)) {
     const Span whole = spans[r.whole];
     const Expr length = loop_extents[r.inner];
-    if (r.factor > 0) {
+    const auto is_full = [&](int loop) {
+      return spans[loop].min == Index(0) &&
+             spans[loop].max == loop_extents[loop] - 1;
+    };
+    // Where the extent varies, no proof shows that its tiles just cover it.
+    if (r.factor > 0 && !Collect(loop_extents[r.whole], Op::kSize).empty() &&
+        is_full(r.outer) && is_full(r.inner)) {
+      spans[r.whole] = {Index(0), loop_extents[r.whole] - 1};
+    } else if (r.factor > 0) {
       spans[r.whole] = {spans[r.outer].min * r.factor + spans[r.inner].min,
                         Min(spans[r.outer].max * r.factor + spans[r.inner].max,
                             loop_extents[r.whole] - 1)};
     } else if (whole.min == loop_values[r.whole] && whole.min == whole.max) {
       spans[r.outer] = {loop_values[r.outer], loop_values[r.outer]};
       spans[r.inner] = {loop_values[r.inner], loop_values[r.inner]};
-    } else if (whole.min == Index(0) &&
-               whole.max == loop_extents[r.whole] - 1) {
+    } else if (is_full(r.whole)) {
       spans[r.outer] = {Index(0), loop_extents[r.outer] - 1};
       spans[r.inner] = {Index(0), length - 1};
     } else {

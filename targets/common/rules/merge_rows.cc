@@ -28,7 +28,7 @@ std::optional<Merges> Needs(const Plan& plan, const PlannedStage& planned,
                             int axis) {
   const Stage& stage = planned.stage;
   if ((stage.kind != StageKind::kMap && stage.kind != StageKind::kReduce) ||
-      stage.rule == "none") {
+      stage.rule == "none" || axis == 0) {
     return std::nullopt;
   }
   const Expr outer = stage.axes[axis - 1];
@@ -55,16 +55,27 @@ std::optional<Merges> Needs(const Plan& plan, const PlannedStage& planned,
   return needs;
 }
 
+// The axis of `planned` with the extent `inner` that follows one with `outer`,
+// or 0.
+int AxisOf(const PlannedStage& planned, Expr outer, Expr inner) {
+  const std::vector<Expr> shape = planned.stage.shape();
+  const auto pair = std::ranges::search(shape, std::vector{outer, inner});
+  return pair.empty() ? 0 : static_cast<int>(pair.begin() - shape.begin()) + 1;
+}
+
 // Everything that can merge an axis of the extent `inner` with one of `outer`
 // before it, or nothing if no contraction is among that.
 Merges Find(const Plan& plan, Expr outer, Expr inner) {
+  // Such a reader, like attention's scores, tiles and packs by the two axes.
+  const auto keeps_them_apart = [&](const PlannedStage* reader) {
+    return IsContraction(reader->stage) &&
+           !Needs(plan, *reader, AxisOf(*reader, outer, inner));
+  };
   Merges merges;
   bool contracts = false;
   for (const PlannedStage& planned : plan.stages) {
-    const std::vector<Expr> shape = planned.stage.shape();
-    const auto pair = std::ranges::search(shape, std::vector{outer, inner});
-    if (pair.empty()) continue;
-    const auto axis = static_cast<int>(pair.begin() - shape.begin()) + 1;
+    if (std::ranges::any_of(plan.Readers(planned), keeps_them_apart)) continue;
+    const int axis = AxisOf(planned, outer, inner);
     std::optional<Merges> needs = Needs(plan, planned, axis);
     if (!needs || !std::ranges::all_of(*needs, [&](const auto& need) {
           const auto it = merges.find(need.first);

@@ -85,13 +85,12 @@ class FoldRule {
   // Whether each row needs a register for its address, being at no fixed
   // distance.
   bool HasOwnPointers(const std::vector<int>& rows) const {
+    const bool varies = std::ranges::any_of(
+        s_.vars, [](Expr var) { return !var.arg(0).AsInt(); });
     return !rows.empty() &&
            std::ranges::any_of(s_.reads, [&](const Stream& read) {
              return read.in_fold && read.Uses(rows.back()) &&
-                    (read.strides[rows.back()] == kUneven ||
-                     !std::ranges::all_of(
-                         read.tensor.shape,
-                         [](Expr n) { return n.AsInt().has_value(); }) ||
+                    (read.strides[rows.back()] == kUneven || varies ||
                      (rows.size() > 1 &&
                       read.strides[rows[0]] !=
                           read.strides[rows[1]] * lengths_[rows[1]]));
