@@ -394,6 +394,9 @@ Expr ApplyToIndices(Op op, Expr a, Expr b) {
       if (range.min > 0 || range.max < 0) return Bool(false);
       return range.min == range.max ? Bool(true) : Balanced(op, difference);
     }
+    case Op::kXor:
+      if (a.AsInt() && b.AsInt()) return Index(a.integer() ^ b.integer());
+      [[fallthrough]];
     default:
       return Expr(ExprNode{.op = op, .args = {a, b}});
   }

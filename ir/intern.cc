@@ -103,6 +103,13 @@ Interval BoundsOf(const ExprNode& node) {
               std::max(arg(0).max, arg(1).max)};
     case Op::kSelect:
       return Hull(arg(1), arg(2));
+    case Op::kXor:
+      if (arg(0).min < 0 || arg(1).min < 0) return kAnything;
+      return {0,
+              static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(
+                                                     arg(0).max, arg(1).max)) +
+                                                 1) -
+                                   1)};
     case Op::kCast:
     case Op::kBroadcast:
       return arg(0);

@@ -86,6 +86,7 @@ class CudaCall {
     if (kind == Value::kNumber) return *next_++;
     if (kind == Value::kSize) return Size(*next_++);
     if (kind == Value::kTurn) return turns_[*next_++];
+    if (kind == Value::kProcessors) return module_.processors;
     const std::int64_t a = ReadValue();
     const std::int64_t b = ReadValue();
     switch (kind) {
@@ -113,6 +114,32 @@ class CudaCall {
     return base + static_cast<DevicePointer>(ReadValue());
   }
 
+  // Encoding is arithmetic on the host, and the launch copies the result.
+  int ReadTensorMap(cuda_driver::TensorMap& map, bool needed) {
+    const DevicePointer address = ReadAddress();
+    // cuda.h numbers the unsigned types of 1, 2 and 4 bytes 0 to 2, with 8
+    // bytes as 4, and the swizzles of 32, 64 and 128 bytes 1 to 3.
+    const int type = static_cast<int>(*next_++ / 2);
+    const int swizzle = static_cast<int>(*next_++ / 64 + 1);
+    const auto rank = static_cast<std::uint32_t>(*next_++);
+    std::uint64_t extents[cuda_driver::kMaxTensorMapRank];
+    std::uint64_t strides[cuda_driver::kMaxTensorMapRank];
+    std::uint32_t spans[cuda_driver::kMaxTensorMapRank];
+    std::uint32_t steps[cuda_driver::kMaxTensorMapRank];
+    for (std::uint32_t i = 0; i < rank; ++i) {
+      extents[i] = static_cast<std::uint64_t>(ReadValue());
+      strides[i] = static_cast<std::uint64_t>(ReadValue());
+      spans[i] = static_cast<std::uint32_t>(*next_++);
+      steps[i] = static_cast<std::uint32_t>(*next_++);
+    }
+    if (!needed) return KILN_OK;
+    // An empty tensor may have no address, and no box of it is in range.
+    return StatusOf(driver_.encode_tensor_map(
+        &map, type, rank, address != 0 ? address : sizeof map, extents,
+        strides + 1, spans, steps, /*interleave=*/0, swizzle,
+        cuda_driver::kL2Promotion128Bytes, /*fill=*/0));
+  }
+
   int Launch() {
     const CudaKernel& kernel =
         module_.kernels[static_cast<std::size_t>(*next_++)];
@@ -132,9 +159,13 @@ class CudaCall {
       values_[count++] = static_cast<std::uint64_t>(ReadValue());
     }
     values_[count++] = ToDevice(context_.error_flag);
+    for (std::size_t i = 0; i < count; ++i) pointers_[i] = &values_[i];
+    for (std::int64_t i = 0, maps = *next_++; i < maps; ++i) {
+      if (const int status = ReadTensorMap(maps_[i], !empty)) return status;
+      pointers_[count++] = &maps_[i];
+    }
     if (empty) return KILN_OK;
 
-    for (std::size_t i = 0; i < count; ++i) pointers_[i] = &values_[i];
     cuda_driver::LaunchAttribute overlap{
         cuda_driver::kProgrammaticStreamSerialization, {1}};
     config.shared_bytes = kernel.shared_bytes;
@@ -202,6 +233,7 @@ class CudaCall {
     return status;
   }
 
+  cuda_driver::TensorMap maps_[cuda_script::kMaxTensorMaps];
   const cuda_driver::Driver& driver_ = cuda_driver::GetDriver();
   void* const* buffers_;
   const kiln_cuda_context context_;
@@ -222,7 +254,7 @@ class CudaCall {
 }  // namespace
 }  // namespace kiln::internal
 
-int kiln_cuda_call_1(void* const* buffers, void* workspace,
+int kiln_cuda_call_2(void* const* buffers, void* workspace,
                      const kiln_cuda_context* context,
                      const void* const* table) {
   const kiln::internal::CudaModule* module = nullptr;
@@ -233,7 +265,7 @@ int kiln_cuda_call_1(void* const* buffers, void* workspace,
       .Run(workspace);
 }
 
-int kiln_cuda_load_1(void* const* /*buffers*/, void* /*workspace*/,
+int kiln_cuda_load_2(void* const* /*buffers*/, void* /*workspace*/,
                      const kiln_cuda_context* /*context*/,
                      const void* const* table) {
   const kiln::internal::CudaModule* module = nullptr;

@@ -20,6 +20,13 @@ inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kMaxDynamicSharedSizeBytes = 8;
 inline constexpr int kProgrammaticStreamSerialization = 6;
+inline constexpr int kMultiprocessorCount = 16;
+inline constexpr int kL2Promotion128Bytes = 2;
+inline constexpr int kMaxTensorMapRank = 5;
+
+struct TensorMap {
+  alignas(128) std::uint64_t opaque[16];
+};
 
 struct LaunchAttribute {
   int id;
@@ -36,29 +43,34 @@ struct LaunchConfig {
 };
 
 // Each function's name here, its symbol, and its parameters.
-#define KILN_CUDA_FUNCTIONS(X)                                             \
-  X(init, cuInit, unsigned)                                                \
-  X(get_device, cuDeviceGet, int*, int)                                    \
-  X(retain_primary_context, cuDevicePrimaryCtxRetain, Handle*, int)        \
-  X(get_context, cuCtxGetCurrent, Handle*)                                 \
-  X(set_context, cuCtxSetCurrent, Handle)                                  \
-  X(get_context_id, cuCtxGetId, Handle, std::uint64_t*)                    \
-  X(load_module, cuModuleLoadData, Handle*, const void*)                   \
-  X(unload_module, cuModuleUnload, Handle)                                 \
-  X(get_function, cuModuleGetFunction, Handle*, Handle, const char*)       \
-  X(set_function_attribute, cuFuncSetAttribute, Handle, int, int)          \
-  X(allocate, cuMemAlloc_v2, DevicePointer*, std::size_t)                  \
-  X(free, cuMemFree_v2, DevicePointer)                                     \
-  X(allocate_async, cuMemAllocAsync, DevicePointer*, std::size_t, Handle)  \
-  X(free_async, cuMemFreeAsync, DevicePointer, Handle)                     \
-  X(upload, cuMemcpyHtoDAsync_v2, DevicePointer, const void*, std::size_t, \
-    Handle)                                                                \
-  X(copy, cuMemcpyDtoDAsync_v2, DevicePointer, DevicePointer, std::size_t, \
-    Handle)                                                                \
-  X(create_stream, cuStreamCreate, Handle*, unsigned)                      \
-  X(synchronize_stream, cuStreamSynchronize, Handle)                       \
-  X(destroy_stream, cuStreamDestroy_v2, Handle)                            \
-  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)        \
+#define KILN_CUDA_FUNCTIONS(X)                                                 \
+  X(init, cuInit, unsigned)                                                    \
+  X(get_device, cuDeviceGet, int*, int)                                        \
+  X(retain_primary_context, cuDevicePrimaryCtxRetain, Handle*, int)            \
+  X(get_context, cuCtxGetCurrent, Handle*)                                     \
+  X(set_context, cuCtxSetCurrent, Handle)                                      \
+  X(get_context_id, cuCtxGetId, Handle, std::uint64_t*)                        \
+  X(get_context_device, cuCtxGetDevice, int*)                                  \
+  X(get_device_attribute, cuDeviceGetAttribute, int*, int, int)                \
+  X(encode_tensor_map, cuTensorMapEncodeTiled, TensorMap*, int, std::uint32_t, \
+    DevicePointer, const std::uint64_t*, const std::uint64_t*,                 \
+    const std::uint32_t*, const std::uint32_t*, int, int, int, int)            \
+  X(load_module, cuModuleLoadData, Handle*, const void*)                       \
+  X(unload_module, cuModuleUnload, Handle)                                     \
+  X(get_function, cuModuleGetFunction, Handle*, Handle, const char*)           \
+  X(set_function_attribute, cuFuncSetAttribute, Handle, int, int)              \
+  X(allocate, cuMemAlloc_v2, DevicePointer*, std::size_t)                      \
+  X(free, cuMemFree_v2, DevicePointer)                                         \
+  X(allocate_async, cuMemAllocAsync, DevicePointer*, std::size_t, Handle)      \
+  X(free_async, cuMemFreeAsync, DevicePointer, Handle)                         \
+  X(upload, cuMemcpyHtoDAsync_v2, DevicePointer, const void*, std::size_t,     \
+    Handle)                                                                    \
+  X(copy, cuMemcpyDtoDAsync_v2, DevicePointer, DevicePointer, std::size_t,     \
+    Handle)                                                                    \
+  X(create_stream, cuStreamCreate, Handle*, unsigned)                          \
+  X(synchronize_stream, cuStreamSynchronize, Handle)                           \
+  X(destroy_stream, cuStreamDestroy_v2, Handle)                                \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)            \
   X(launch, cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)
 
 struct Driver {

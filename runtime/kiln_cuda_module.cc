@@ -79,6 +79,14 @@ class Loader {
   }
 
   int LoadVariant() {
+    int device = 0;
+    if (const Result r = driver_.get_context_device(&device)) {
+      return StatusOf(r);
+    }
+    if (const Result r = driver_.get_device_attribute(
+            &module_.processors, cuda_driver::kMultiprocessorCount, device)) {
+      return StatusOf(r);
+    }
     for (std::int64_t i = 0; i < script_[1]; ++i) {
       const std::int64_t* const variant = script_ + script_[2 + i];
       Handle marker = nullptr;

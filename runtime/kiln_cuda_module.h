@@ -23,6 +23,7 @@ struct CudaModule {
   cuda_driver::Handle handle = nullptr;
   std::int64_t variant = 0;  // which of the script's
   bool launches_overlap = false;
+  int processors = 0;
   std::int64_t functions = 0;  // where the script lists their positions
   std::unique_ptr<CudaKernel[]> kernels;
   cuda_driver::DevicePointer constants = 0;

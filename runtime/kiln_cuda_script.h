@@ -14,6 +14,8 @@
 //              count x (least and greatest value of a size), actions
 //   actions    any number of Action, then Action::kEnd
 //   address    Space, index of a buffer, value of an offset in bytes
+//   map        address, bytes of an element, bytes of the swizzle, rank, rank x
+//              (value of the extent, value of the stride in bytes, span, step)
 //   value      a tree of Value, operators first
 //
 // A variant is one architecture's code. The driver picks one from the fatbin,
@@ -38,8 +40,9 @@ enum TableEntry : std::uint8_t {
 
 enum class Action : std::uint8_t {
   kEnd,
-  // kernel, 3 x value of the grid, count, count x address, count, count x value
-  // The error flag is the kernel's last parameter.
+  // kernel, 3 x value of the grid, count, count x address, count, count x
+  // value, count, count x map. The error flag is a parameter too, before the
+  // maps.
   kLaunch,
   kExtern,  // table entry, count, count x address
   kCopy,    // address from, address to, value of the bytes
@@ -49,9 +52,10 @@ enum class Action : std::uint8_t {
 enum class Space : std::uint8_t { kBuffer, kConstants, kWorkspace };
 
 enum class Value : std::uint8_t {
-  kNumber,  // the number
-  kSize,    // which run-time size
-  kTurn,    // of which enclosing repeat, counting from the outermost
+  kNumber,      // the number
+  kSize,        // which run-time size
+  kTurn,        // of which enclosing repeat, counting from the outermost
+  kProcessors,  // of the device
   // These have two values as operands.
   kAdd,
   kMul,
@@ -63,6 +67,7 @@ enum class Value : std::uint8_t {
 
 // Parameters take 8 bytes each, of the 4096 that every driver allows.
 inline constexpr int kMaxParameters = 512;
+inline constexpr int kMaxTensorMaps = 16;
 inline constexpr int kMaxRepeatDepth = 16;
 inline constexpr int kBufferAlignment = 16;
 inline constexpr int kWorkspaceAlignment = 64;
@@ -75,15 +80,15 @@ using Extern = int (*)(void* const* buffers, void* stream);
 // The number in these names changes with the format, so that an object and a
 // runtime that disagree do not link.
 extern "C" {
-int kiln_cuda_call_1(void* const* buffers, void* workspace,
+int kiln_cuda_call_2(void* const* buffers, void* workspace,
                      const kiln_cuda_context* context,
                      const void* const* table);
 // Ignores its first three arguments.
-int kiln_cuda_load_1(void* const* buffers, void* workspace,
+int kiln_cuda_load_2(void* const* buffers, void* workspace,
                      const kiln_cuda_context* context,
                      const void* const* table);
 // Copies the section of `weights` for this device's variant to new memory.
-int kiln_cuda_upload_1(const kiln_weights* weights, void** device,
+int kiln_cuda_upload_2(const kiln_weights* weights, void** device,
                        const void* unused, const void* const* table);
 }
 

@@ -35,7 +35,7 @@ Result Upload(const char* data, std::size_t bytes, DevicePointer& device) {
 }  // namespace
 }  // namespace kiln::cuda_driver
 
-int kiln_cuda_upload_1(const kiln_weights* weights, void** device,
+int kiln_cuda_upload_2(const kiln_weights* weights, void** device,
                        const void* /*unused*/, const void* const* table) {
   *device = nullptr;
   if (weights->file == nullptr) return KILN_WEIGHTS_NOT_LOADED;

@@ -181,6 +181,11 @@ absl::Status ShowCode(const Invocation& invocation, Job& job) {
     invocation.out << text;
   }
   for (const cuda::Variant& variant : library.device.variants) {
+    // A variant that is only there for later cards was not asked for.
+    if (std::ranges::count(job.targets, variant.machine.name, &Target::name) ==
+        0) {
+      continue;
+    }
     ABSL_ASSIGN_OR_RETURN(const std::string text,
                           cuda::GeneratePtx(variant, kFormat));
     invocation.out << text;

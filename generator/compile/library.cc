@@ -23,6 +23,7 @@
 #include "targets/cpu/constant_pool.h"
 #include "targets/cpu/machine.h"
 #include "targets/cuda/codegen.h"
+#include "targets/cuda/sm90_launch.h"
 #include "targets/cuda/variant.h"
 
 namespace kiln {
@@ -112,6 +113,17 @@ absl::StatusOr<CompiledLibrary> LowerLibrary(Job& job, CompileOptions options) {
           std::back_inserter(info.tasks));
       ABSL_ASSIGN_OR_RETURN(Program program, job.Compile(function, target));
       AddProgram(std::move(program), target, info, library);
+    }
+  }
+  // Later cards need PTX that they can compile.
+  if (options.names.cuda &&
+      std::ranges::none_of(library.device.variants, cuda::IsPortable)) {
+    const Target oldest(cuda::Machines().front());
+    for (size_t i = 0; i < job.functions.size(); ++i) {
+      ABSL_ASSIGN_OR_RETURN(Program program,
+                            job.Compile(job.functions[i], oldest));
+      AddProgram(std::move(program), oldest, library.info.functions[i],
+                 library);
     }
   }
   if (job.external_weights) {

@@ -45,9 +45,10 @@ absl::StatusOr<Function> Optimize(Function function,
          return InlineExterns(std::move(f), options.gpu, options.allow_extern);
        }},
       // Before constants, which would turn quantized weights into floats.
-      {"match-qdq", MatchQdq},
+      {"match-qdq",
+       [&](const Function& f) { return MatchQdq(f, options.gpu); }},
       // Before layouts, which follow from how stages read their operands.
-      {"legalize", Legalize},
+      {"legalize", [&](const Function& f) { return Legalize(f, options.gpu); }},
       // Before constants, so that a broadcast of one is never written out.
       {"fold-views", FoldViews},
       {"fold-constants", FoldConstants},

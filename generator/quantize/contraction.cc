@@ -97,12 +97,15 @@ Expr Hoisted(Builder& b, std::string_view op, Indices axes, Expr value,
   return Sum(b, op, axes, domain, value).At(axes);
 }
 
-Tensor CenteredProduct(Builder& b, const Stage& like, Factor x, Factor y) {
+Tensor CenteredProduct(Builder& b, const Stage& like, Factor x, Factor y,
+                       bool gpu) {
   if (x.values.type == DType::kI8 && y.values.type == DType::kU8) {
     std::swap(x, y);
   }
-  x = AsType(b, std::move(x), DType::kU8);
-  y = AsType(b, std::move(y), DType::kI8);
+  if (!gpu) {
+    x = AsType(b, std::move(x), DType::kU8);
+    y = AsType(b, std::move(y), DType::kI8);
+  }
   const Expr y_value = Wide(y.values.At(y.at));
   std::vector<DomainAxis> domain = like.domain;
   FillGroups(b, domain, x, y);

@@ -30,9 +30,11 @@ Expr Hoisted(Builder& b, std::string_view op, Indices axes, Expr value,
 // the domain of `like`.
 //
 // The work is one sum of Cast(i32, u8) * Cast(i32, i8), which CPUs have
-// instructions for. Zero points come in through sums of one factor alone, each
-// a stage of its own, so that those of constant weights fold away.
-Tensor CenteredProduct(Builder& b, const Stage& like, Factor x, Factor y);
+// instructions for; a `gpu` has them for any signs, so its types stay. Zero
+// points come in through sums of one factor alone, each a stage of its own, so
+// that those of constant weights fold away.
+Tensor CenteredProduct(Builder& b, const Stage& like, Factor x, Factor y,
+                       bool gpu);
 
 }  // namespace kiln
 

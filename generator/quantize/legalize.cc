@@ -77,7 +77,7 @@ Tensor LegalizeElementwise(const SymbolicNode& node, Replacement& r) {
 }
 
 // The product of the uncentered operands tells where each is read.
-Tensor LegalizeContraction(const SymbolicNode& node, Replacement& r) {
+Tensor LegalizeContraction(const SymbolicNode& node, Replacement& r, bool gpu) {
   Builder& b = r.builder();
   const Tensor x = r.Import(node.inputs[0]);
   const Tensor y = r.Import(node.inputs[1]);
@@ -105,14 +105,15 @@ Tensor LegalizeContraction(const SymbolicNode& node, Replacement& r) {
     return Factor{padded != nullptr ? padded->results()[0] : operand,
                   read.args(), ZeroPointAt(b, zero, read.args())};
   };
-  return Reshaped(
-      b, CenteredProduct(b, stage, factor(0, x, x_zero), factor(1, y, y_zero)),
-      product.shape);
+  return Reshaped(b,
+                  CenteredProduct(b, stage, factor(0, x, x_zero),
+                                  factor(1, y, y_zero), gpu),
+                  product.shape);
 }
 
 }  // namespace
 
-absl::StatusOr<Function> Legalize(const Function& function) {
+absl::StatusOr<Function> Legalize(const Function& function, bool gpu) {
   absl::Status status;
   Function legal = ReplaceNodes(
       function, [&](const Node& node, Replacement& r) -> std::optional<Tensor> {
@@ -123,7 +124,7 @@ absl::StatusOr<Function> Legalize(const Function& function) {
           return LegalizeElementwise(*symbolic, r);
         }
         if (op == kMatmulInteger || op == kConvInteger) {
-          return LegalizeContraction(*symbolic, r);
+          return LegalizeContraction(*symbolic, r, gpu);
         }
         status.Update(absl::InternalError(absl::StrCat(
             node.where, ": error: no rule legalizes the symbolic op `", op,

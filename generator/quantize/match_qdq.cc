@@ -109,7 +109,7 @@ bool IsSumOfProducts(const Stage& stage) {
   return Bound(Product(extents)) <= kMaxTerms;
 }
 
-std::optional<Tensor> Match(const Node& node, Replacement& r) {
+std::optional<Tensor> Match(const Node& node, Replacement& r, bool gpu) {
   const auto* stage = std::get_if<Stage>(&node.op);
   if (stage == nullptr || !IsSumOfProducts(*stage)) return std::nullopt;
   const std::optional<Dequantized> x = Trace(stage->values[0].arg(0), r, 0);
@@ -120,7 +120,7 @@ std::optional<Tensor> Match(const Node& node, Replacement& r) {
     return std::nullopt;
   }
   Builder& b = r.builder();
-  const Tensor sum = CenteredProduct(b, *stage, x->factor, y->factor);
+  const Tensor sum = CenteredProduct(b, *stage, x->factor, y->factor, gpu);
   const Expr scale =
       Hoisted(b, "scale", stage->axes,
               Cast(DType::kF32, x->scale) * Cast(DType::kF32, y->scale));
@@ -132,8 +132,10 @@ std::optional<Tensor> Match(const Node& node, Replacement& r) {
 
 }  // namespace
 
-Function MatchQdq(const Function& function) {
-  return ReplaceNodes(function, Match);
+Function MatchQdq(const Function& function, bool gpu) {
+  return ReplaceNodes(function, [&](const Node& node, Replacement& r) {
+    return Match(node, r, gpu);
+  });
 }
 
 }  // namespace kiln

@@ -88,8 +88,8 @@ absl::Status StatusOf(const Outcome& outcome) {
 absl::StatusOr<NativeCode> NativeCode::Load(
     std::string_view object, int64_t workspace_bytes,
     std::map<std::string, void*> externs) {
-  externs["kiln_cuda_call_1"] = reinterpret_cast<void*>(&kiln_cuda_call_1);
-  externs["kiln_cuda_load_1"] = reinterpret_cast<void*>(&kiln_cuda_load_1);
+  externs["kiln_cuda_call_2"] = reinterpret_cast<void*>(&kiln_cuda_call_2);
+  externs["kiln_cuda_load_2"] = reinterpret_cast<void*>(&kiln_cuda_load_2);
   ABSL_ASSIGN_OR_RETURN(const cpu::LoadedObject loaded,
                         cpu::LoadedObject::Load(object, externs));
   ABSL_ASSIGN_OR_RETURN(const cpu::EntryPoint entry, loaded.Find(kEntrySymbol));

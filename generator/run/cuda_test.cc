@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "generator/compile/compile.h"
@@ -120,12 +121,13 @@ class OneTask {
 
   const Task& task() const { return task_; }
 
-  absl::StatusOr<Kernel> Lower(std::string_view steps) const {
+  absl::StatusOr<Kernel> Lower(std::string_view steps,
+                               std::string_view target = "sm_80") const {
     Lexer lexer =
         Lexer::Create("test.schedule", steps, Lexer::Names::kDotted).value();
     return LowerToLaunches(
         task_, WithPositionalNames(task_, ParseSteps(lexer).value()),
-        *FindMachine("sm_80"));
+        *FindMachine(target));
   }
 
   // Whether `kernel` runs cleanly and gives the reference's results.
@@ -235,6 +237,138 @@ TEST(StepsTest, Refusals) {
     const absl::Status status = one.Lower(steps).status();
     EXPECT_TRUE(absl::StartsWith(status.message(), "test.schedule:")) << status;
     EXPECT_TRUE(absl::StrContains(status.message(), reason)) << status;
+  }
+}
+
+// Each candidate that has a loader, on a card so small that blocks persist.
+std::vector<Kernel> WarpgroupKernels(const OneTask& one, int count) {
+  const Machine machine = WithOneProcessor("sm_90");
+  std::vector<Kernel> kernels;
+  for (const Candidate& candidate : Candidates(one.task(), machine, count)) {
+    Kernel kernel =
+        LowerToLaunches(one.task(), candidate.schedule, machine).value();
+    if (absl::StrContains(ToString(kernel), "wgmma")) {
+      kernels.push_back(std::move(kernel));
+    }
+  }
+  return kernels;
+}
+
+TEST(WarpgroupsTest, EveryCandidateIsRight) {
+  for (const char* spec : {
+           "func f(x: bf16[250, 136], w: bf16[136, 80]) -> (y) { y = x @ w }",
+           "func f(x: f16[72, 120], w: f16[50, 72]) -> (y) {"
+           "  y[i, j] = sum[k](f32(x[k, i]) * f32(w[j, k])) }",
+           "func f(x: i8[128, 144], w: u8[96, 144]) -> (y) {"
+           "  y[i, j] = i8(sum[k](i32(x[i, k]) * i32(w[j, k]))) }",
+       }) {
+    const OneTask one(spec);
+    const std::vector<Kernel> kernels = WarpgroupKernels(one, 5);
+    EXPECT_GE(kernels.size(), 2) << spec;
+    for (const Kernel& kernel : kernels) {
+      EXPECT_EQ(one.Check(kernel), absl::OkStatus()) << spec;
+    }
+  }
+}
+
+// `stmt` without its statements of this instruction, or "barrier".
+Stmt Without(const Stmt& stmt, std::string_view name) {
+  if (stmt->kind == StmtKind::kEvaluate
+          ? stmt->value.name() == name
+          : stmt->kind == StmtKind::kBarrier && name == "barrier") {
+    return Block({});
+  }
+  return MapBody(stmt, [&](const Stmt& inner) { return Without(inner, name); });
+}
+
+constexpr std::string_view kSquare =
+    "func f(x: f16[192, 192], w: f16[192, 128]) -> (y) {"
+    "  y[i, j] = sum[k](f32(x[i, k]) * f32(w[k, j])) }";
+// The schedule in docs/cuda.md.
+constexpr std::string_view kWarpgroupSteps = R"(
+    left, right = factors(y)
+    io, ii = split(y.i, 64)
+    ko, ki = split(y.k, 64)
+    rows, g = split(ii, 8)
+    warp, r = split(rows, 2)
+    pairs, p = split(y.j, 2)
+    c, t = split(pairs, 4)
+    reorder(io, warp, g, t, ko, ki, r, c, p)
+    lane = fuse(g, t)
+    bind(io, block.x)
+    bind(warp, thread.y)
+    bind(lane, thread.x)
+    unroll(r)
+    unroll(c)
+    unroll(p)
+    compute_at(left, ko)
+    compute_at(right, ko)
+    store_in(left, shared)
+    store_in(right, shared)
+    tensorize(left.i0, tma)
+    tensorize(right.i0, tma)
+    tensorize(ki, wgmma)
+    pipeline(ko, 2))";
+
+TEST(WarpgroupsTest, TheEvaluatorNoticesWhatIsDropped) {
+  const OneTask one(kSquare);
+  const Kernel whole = one.Lower(kWarpgroupSteps, "sm_90").value();
+  ASSERT_EQ(one.Check(whole), absl::OkStatus());
+  const auto fault = [&](const Stmt& body) {
+    Kernel broken = whole;
+    broken.body = body;
+    return std::string(one.Check(broken).message());
+  };
+  for (const auto& [name, expected] : {
+           std::pair("barrier", "races with the start of its mbarrier"),
+           {"fence.mbarrier_init", "with no fence"},
+           {"mbarrier.arrive", "deadlock"},
+           {"mbarrier.arrive.expect_tx", "races with a write by TMA|deadlock"},
+           {"wgmma.fence", "with no wgmma.fence"},
+           {"wgmma.commit_group", "races with"},
+           {"pin", "undefined memory"},
+           {"fence.proxy.async", "needs a proxy fence"},
+           {"bar.warp.sync", "needs a proxy fence and a barrier"},
+       }) {
+    const std::string message = fault(Without(whole.body, name));
+    EXPECT_TRUE(RE2::PartialMatch(message, expected))
+        << name << ": " << message;
+  }
+  // The first two waits for TMA's stores serve only a block's later tiles.
+  int harmless = 0;
+  for (int dropped = 0;; ++dropped) {
+    int n = dropped;
+    const Stmt body = Drop(whole.body, n);
+    if (n >= 0) break;
+    const std::string message = fault(body);
+    harmless += message.empty() ? 1 : 0;
+    EXPECT_TRUE(RE2::PartialMatch(message, "^$|races|a block ends")) << message;
+  }
+  EXPECT_EQ(harmless, 2);
+}
+
+TEST(WarpgroupsTest, Refusals) {
+  const auto refusal = [](std::string_view spec, std::string_view from,
+                          std::string_view to, const char* target = "sm_90") {
+    const std::string steps =
+        absl::StrReplaceAll(kWarpgroupSteps, {{from, to}});
+    return std::string(OneTask(spec).Lower(steps, target).status().message());
+  };
+  for (const auto& [message, reason] : {
+           std::pair(refusal(kSquare, "", "", "sm_80"), "`tma` needs sm_90"),
+           {refusal(kSquare, "y.i, 64", "y.i, 32"), "a multiple of 4"},
+           {refusal(kSquare, "tensorize(right.i0, tma)", ""),
+            "TMA must fill the columns' operand"},
+           {refusal(kSquare, "left.i0", "left.i1"), "the outermost loop"},
+           {refusal(kSquare, "store_in(left, shared)", ""), "in shared memory"},
+           {refusal(absl::StrReplaceAll(kSquare, {{"128", "100"}}), "", ""),
+            "rows do not start at multiples of 16 bytes"},
+           {refusal(absl::StrReplaceAll(kSquare, {{"x[i, k]", "abs(x[i, k])"}}),
+                    "", ""),
+            "it is not a copy of a global tensor"},
+       }) {
+    EXPECT_TRUE(absl::StartsWith(message, "test.schedule:")) << message;
+    EXPECT_TRUE(absl::StrContains(message, reason)) << message;
   }
 }
 

@@ -85,8 +85,8 @@ class Worker {
         {"memcpy", std::bit_cast<int64_t>(&memcpy)},
         {"memset", std::bit_cast<int64_t>(&memset)},
         {"getauxval", std::bit_cast<int64_t>(&getauxval)},
-        {"kiln_cuda_call_1", std::bit_cast<int64_t>(&kiln_cuda_call_1)},
-        {"kiln_cuda_load_1", std::bit_cast<int64_t>(&kiln_cuda_load_1)}};
+        {"kiln_cuda_call_2", std::bit_cast<int64_t>(&kiln_cuda_call_2)},
+        {"kiln_cuda_load_2", std::bit_cast<int64_t>(&kiln_cuda_load_2)}};
     Message reply;
     reply.Put(kWorkerGreeting).Put(system.machine).Put(CpuName());
     reply.Put(pool_.threads).Put(gpu.name).Put(gpu.capability);

@@ -191,17 +191,35 @@ class Assembler {
         return plain(Opcode::kDot);
       case Op::kCheckedIndex:
         return plain(Opcode::kCheckedIndex);
-      case Op::kCall: {
-        Command command = plain(Opcode::kCall);
-        command.instruction = InstructionFor(e);
-        return command;
-      }
+      case Op::kCall:
+        return CallCommand(e);
       case Op::kRead:
         Fail("lowered code reads the tensor ", e.name());
         return {};
       default:
         return ApplyCommand(e);
     }
+  }
+
+  Command CallCommand(Expr e) {
+    Command command{.opcode = Opcode::kCall, .instruction = InstructionFor(e)};
+    if (command.instruction == nullptr) return command;
+    for (const Expr operand : e.args()) {
+      int& buffer = command.places.emplace_back(-1);
+      if (!command.instruction->takes_places || !operand.Is(Op::kLoad) ||
+          operand.lanes() > 1) {
+        command.operands.push_back(Value(operand));
+        continue;
+      }
+      const Access access = AccessOf(operand);
+      buffer = FindBuffer(access).value_or(0);
+      const std::optional<int> slot = FixedSlot(access, buffer);
+      if (!slot && IsPrivate(context_.code.buffers[buffer].buffer.memory)) {
+        Fail(e.name(), " needs a fixed register, not ", ToString(operand));
+      }
+      command.operands.push_back(slot ? *slot : Value(access.index));
+    }
+    return command;
   }
 
   Command ApplyCommand(Expr e) {

@@ -51,6 +51,9 @@ struct Command {
   Expr expr = {};
   Operation operation = nullptr;
   const Instruction* instruction = nullptr;
+  // For each operand of a kCall that is a place in shared or global memory, its
+  // buffer. The operand is then the index.
+  std::vector<int> places = {};
   int target = 0;
   LoopKind loop = LoopKind::kSerial;
 

@@ -6,7 +6,8 @@
 //   - an access outside a buffer;
 //   - a result, an address or a branch that depends on undefined memory;
 //   - a race between turns of a parallel loop, GPU blocks or GPU threads;
-//   - a barrier or a warp-wide instruction that only some threads reach.
+//   - a barrier or a warp-wide instruction that only some threads reach;
+//   - warps that wait for each other forever.
 // A bad index in the data is an OutOfRange error, returned once all has run.
 //
 // GPU code must be per-thread: a launch is its block loops, directly inside

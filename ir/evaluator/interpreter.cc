@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <deque>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,6 +20,7 @@ struct Run {
   WatchedMemory& memory;
   bool& bad_index;
   absl::Status status = {};
+  std::unique_ptr<BlockWatcher> watcher = {};  // of the current block
 };
 
 // Up to 32 threads of a GPU block, or the one thread of the main routine. Each
@@ -33,23 +35,26 @@ class Warp final : public Execution {
         slots_(routine, width) {}
 
   Slots& slots() { return slots_; }
-  // Where it stopped: just after a barrier, or at the end.
-  size_t position() const { return next_; }
-  bool waiting() const { return waiting_; }
 
   void Restart() {
     next_ = 0;
+    awaited_ = 0;
     active_ = all_;
     allocations_.assign(run_.code.buffers.size(), 0);
     started_.clear();
     committed_.clear();
   }
 
-  // Runs to the next barrier, or to the end.
-  bool Resume() {
-    waiting_ = false;
-    while (!waiting_ && next_ < routine_.commands.size()) {
+  // Runs until it must wait, or to the end. Sets `moved` if it gets anywhere.
+  bool Resume(bool& moved) {
+    suspended_ = false;
+    while (awaited_ == 0 && next_ < routine_.commands.size()) {
       if (!Execute(routine_.commands[next_++])) return false;
+      if (suspended_) {
+        --next_;
+        break;
+      }
+      moved = true;
     }
     return true;
   }
@@ -73,7 +78,51 @@ class Warp final : public Execution {
     }
   }
 
+  int first_thread() const override { return first_thread_; }
+  uint32_t active() const override { return active_; }
+  BlockWatcher& watcher() override { return *run_.watcher; }
+  void Fault(std::string_view message) override {
+    Fail(absl::StrCat(call().name(), " in warp ", first_thread_ / kWarpSize,
+                      " ", message));
+  }
+  void Suspend() override { suspended_ = true; }
+  void JoinBarrier(int threads) override { awaited_ = threads; }
+
+  void SetOperand(int operand, int thread, LaneValue value) override {
+    slots_.Set(Current().operands[operand], thread, value);
+  }
+  LaneValue Read(int operand, int thread, int64_t offset) override {
+    const Touch touch = TouchAt(operand, thread, offset);
+    LaneValue value;
+    if (IsInside(touch, "read") && !run_.memory.Read(touch, value)) {
+      Fail(touch, "read", run_.memory.fault());
+    }
+    return value;
+  }
+  void Write(int operand, int thread, int64_t offset,
+             LaneValue value) override {
+    const Touch touch = TouchAt(operand, thread, offset);
+    if (IsInside(touch, "write")) Write(touch, value);
+  }
+  int64_t Address(int operand, int thread) const override {
+    const Touch touch = TouchAt(operand, thread, 0);
+    const PlacedBuffer& placed = run_.code.buffers[touch.buffer];
+    return placed.position + touch.element * ByteSize(placed.buffer.type);
+  }
+  LaneValue Peek(int64_t address, DType type) override {
+    LaneValue value;
+    if (!run_.memory.Peek(address, type, value)) Fault(kOutsideShared);
+    return value;
+  }
+  void Poke(int64_t address, DType type, LaneValue value) override {
+    if (!run_.memory.Poke(address, type, value)) Fault(kOutsideShared);
+  }
+
  private:
+  static constexpr std::string_view kOutsideShared =
+      "reaches outside shared memory";
+  static constexpr int kWholeBlock = -1;
+
   using Stores = std::vector<std::pair<Touch, LaneValue>>;
 
   const Command& Current() const { return routine_.commands[next_ - 1]; }
@@ -99,12 +148,27 @@ class Warp final : public Execution {
            Fail(touch, "write", run_.memory.fault());
   }
 
+  Touch TouchAt(int operand, int thread, int64_t offset) const {
+    const int buffer = Current().places[operand];
+    return {buffer,
+            slots_.Integer(Current().operands[operand], thread) + offset,
+            first_thread_ + thread, allocations_[buffer]};
+  }
+
+  bool IsInside(const Touch& touch, std::string_view verb) {
+    const int64_t elements = run_.memory.elements(touch.buffer);
+    return (touch.element >= 0 && touch.element < elements) ||
+           Fail(touch, verb,
+                absl::StrCat("is outside its ", elements, " elements"));
+  }
+
   // Calls `transfer(touch, thread, lane)` for each element that is touched.
   template <typename Transfer>
   bool ForEachTouch(const Command& command, Transfer transfer) {
     const int index = command.operands[0];
     const int stride = command.operands[1];
-    const int64_t elements = run_.memory.elements(command.buffer);
+    const std::string_view verb =
+        command.opcode == Opcode::kLoad ? "read" : "write";
     Touch touch{command.buffer, 0, 0, allocations_[command.buffer]};
     Threads enabled = 0;
     for (int lane = 0; lane < command.active; ++lane) {
@@ -122,11 +186,7 @@ class Warp final : public Execution {
         touch.thread = first_thread_ + t;
         touch.element =
             slots_.Integer(index, t) + lane * slots_.Integer(stride, t);
-        if (touch.element < 0 || touch.element >= elements) {
-          return Fail(touch, command.opcode == Opcode::kLoad ? "read" : "write",
-                      absl::StrCat("is outside its ", elements, " elements"));
-        }
-        if (!transfer(touch, t, lane)) return false;
+        if (!IsInside(touch, verb) || !transfer(touch, t, lane)) return false;
       }
     }
     return true;
@@ -261,23 +321,80 @@ class Warp final : public Execution {
         warp.slots().Fill(to, 1, slots_.Get(from, 0));
       }
     }
+    run_.watcher = MakeWatcher(block);
     run_.memory.EnterConcurrentLoop();
-    run_.memory.BeginBlock();
-    for (bool waiting = !warps_.empty(); waiting;) {
+    run_.memory.BeginBlock(run_.watcher.get());
+    uint32_t skippers = 0;
+    for (bool moved = true; std::exchange(moved, false);) {
       for (Warp& warp : warps_) {
-        if (!warp.Resume()) return false;
-        waiting = warps_[0].waiting();
-        if (warp.waiting() != waiting ||
-            warp.position() != warps_[0].position()) {
-          return Fail(absl::StrCat("deadlock: threads 0 and ",
-                                   warp.first_thread_,
-                                   " do not reach the same barrier"));
-        }
+        if (!warp.Resume(moved)) return false;
       }
-      run_.memory.PassBarrier();
+      if (const uint32_t met = PassBarrier(); met != 0) {
+        moved = true;
+        skippers |= ~met;
+      }
     }
     run_.memory.LeaveConcurrentLoop();
-    return true;
+    return CheckEnd(skippers);
+  }
+
+  std::unique_ptr<BlockWatcher> MakeWatcher(const BlockRoutine& block) const {
+    for (const Command& command : block.routine.commands) {
+      if (command.instruction != nullptr && command.instruction->watch) {
+        return command.instruction->watch(static_cast<int>(warps_.size()),
+                                          run_.code.shared_bytes);
+      }
+    }
+    return nullptr;
+  }
+
+  // Lets the warps at one barrier go on, if all are there, and returns them.
+  uint32_t PassBarrier() {
+    const auto first = std::ranges::find_if(
+        warps_, [](const Warp& warp) { return warp.awaited_ != 0; });
+    if (first == warps_.end()) return 0;
+    uint32_t met = 0;
+    for (size_t i = 0; i < warps_.size(); ++i) {
+      if (warps_[i].awaited_ != 0 && warps_[i].next_ == first->next_) {
+        met |= 1U << i;
+      }
+    }
+    if (std::popcount(met) != (first->awaited_ == kWholeBlock
+                                   ? std::ssize(warps_)
+                                   : first->awaited_ / kWarpSize)) {
+      return 0;
+    }
+    for (size_t i = 0; i < warps_.size(); ++i) {
+      if ((met >> i & 1) != 0) warps_[i].awaited_ = 0;
+    }
+    run_.memory.PassBarrier();
+    if (run_.watcher) run_.watcher->PassBarrier(met);
+    return met;
+  }
+
+  bool CheckEnd(uint32_t skippers) {
+    for (const Warp& warp : warps_) {
+      if (!warp.suspended_) continue;
+      return Fail(absl::StrCat("deadlock: thread ", warp.first_thread_,
+                               " waits forever at ",
+                               warp.routine_.commands[warp.next_].expr.name()));
+    }
+    for (const Warp& warp : warps_) {
+      if (warp.awaited_ == warps_[0].awaited_ &&
+          warp.next_ == warps_[0].next_) {
+        continue;
+      }
+      return Fail(absl::StrCat("deadlock: threads 0 and ", warp.first_thread_,
+                               " do not reach the same barrier"));
+    }
+    if (!warps_.empty() && warps_[0].awaited_ != 0) {
+      return Fail("deadlock: a barrier awaits the wrong number of threads");
+    }
+    if ((skippers & run_.memory.sharers()) != 0) {
+      return Fail("a warp that shares memory with others skips their barrier");
+    }
+    const std::string_view fault = run_.watcher ? run_.watcher->EndBlock() : "";
+    return fault.empty() || Fail(std::string(fault));
   }
 
   bool Execute(const Command& command) {
@@ -332,7 +449,7 @@ class Warp final : public Execution {
         next_ = command.target;
         break;
       case Opcode::kBarrier:
-        waiting_ = true;
+        awaited_ = kWholeBlock;
         return active_ == all_ ||
                Fail(absl::StrCat("a divergent barrier: thread ",
                                  first_thread_ + std::countr_one(active_),
@@ -350,7 +467,8 @@ class Warp final : public Execution {
   Slots slots_;
 
   size_t next_ = 0;
-  bool waiting_ = false;
+  int awaited_ = 0;  // the threads of the barrier that it is at
+  bool suspended_ = false;
   Threads active_ = 0;
   std::vector<Threads> saved_;         // for the enclosing branches and loops
   std::vector<uint32_t> allocations_;  // Touch::allocation, by buffer
@@ -372,7 +490,8 @@ absl::Status Interpret(const Bytecode& code, std::span<const int64_t> sizes,
     main.slots().Fill(code.sizes[i], 1, {static_cast<uint64_t>(sizes[i])});
   }
   main.Restart();
-  main.Resume();
+  bool moved = false;
+  main.Resume(moved);
   return run.status;
 }
 

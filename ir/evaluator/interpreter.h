@@ -11,7 +11,7 @@
 namespace kiln::evaluator {
 
 // Runs `code` until it ends or faults. The threads of a warp move together,
-// under a mask, and each warp of a block runs alone from barrier to barrier.
+// under a mask, and each warp of a block runs alone until it has to wait.
 // Sets `bad_index` if a kCheckedIndex fails.
 absl::Status Interpret(const Bytecode& code, std::span<const int64_t> sizes,
                        WatchedMemory& memory, bool& bad_index);

@@ -48,6 +48,8 @@ void Put(std::byte* to, int size, uint64_t bits) {
 }
 
 constexpr uint64_t kAllDefined = ~uint64_t{0};
+// Stands for the Touch::allocation of what Poke wrote.
+constexpr uint32_t kAnyAllocation = ~uint32_t{0};
 
 }  // namespace
 
@@ -81,15 +83,14 @@ WatchedMemory::WatchedMemory(const Kernel& kernel, const Bytecode& code,
 
 void WatchedMemory::PlaceSharedBuffers(const Bytecode& code) {
   // Buffers of several types share bytes, so the smallest sets the grain.
-  int grain = 8;
   for (const PlacedBuffer& placed : code.buffers) {
     if (placed.buffer.memory != Memory::kShared) continue;
-    grain = std::min(grain, ByteSize(placed.buffer.type));
+    grain_ = std::min(grain_, ByteSize(placed.buffer.type));
   }
   shared_values_.resize(code.shared_bytes);
   shared_defined_.resize(code.shared_bytes);
-  shared_histories_.resize(code.shared_bytes / grain);
-  shared_allocations_.resize(code.shared_bytes / grain);
+  shared_histories_.resize(code.shared_bytes / grain_);
+  shared_allocations_.resize(code.shared_bytes / grain_);
   const Bytes all{shared_values_, shared_defined_.data()};
   for (size_t i = 0; i < views_.size(); ++i) {
     const PlacedBuffer& placed = code.buffers[i];
@@ -97,9 +98,9 @@ void WatchedMemory::PlaceSharedBuffers(const Bytecode& code) {
     View& view = views_[i];
     view.bytes = all.From(placed.position);
     view.writable = true;
-    view.cells = view.size / grain;
-    view.histories = shared_histories_.data() + placed.position / grain;
-    view.allocations = shared_allocations_.data() + placed.position / grain;
+    view.cells = view.size / grain_;
+    view.histories = shared_histories_.data() + placed.position / grain_;
+    view.allocations = shared_allocations_.data() + placed.position / grain_;
   }
 }
 
@@ -107,7 +108,9 @@ void WatchedMemory::EnterConcurrentLoop() {
   if (depth_++ == 0) clock_.BeginRegion();
 }
 
-void WatchedMemory::BeginBlock() {
+void WatchedMemory::BeginBlock(BlockWatcher* watcher) {
+  watcher_ = watcher;
+  sharers_ = 0;
   std::ranges::fill(shared_defined_, std::byte{0});
   std::ranges::fill(shared_histories_, History{});
 }
@@ -117,6 +120,33 @@ bool WatchedMemory::Races(const History& history, const Event* earlier) {
   fault_ = absl::StrCat("races with a ",
                         earlier == &history.write ? "write" : "read", " by ",
                         clock_.Author(*earlier));
+  return true;
+}
+
+bool WatchedMemory::Notify(const View& view, const Touch& touch, bool write) {
+  const bool shared = view.allocations != nullptr;
+  if (shared || write) sharers_ |= 1U << touch.thread / kWarpSize;
+  if (!shared || watcher_ == nullptr) return true;
+  const int64_t start = view.bytes.values.data() - shared_values_.data();
+  fault_ =
+      watcher_->Touch(touch.thread, start + touch.element * view.size, write);
+  return fault_.empty();
+}
+
+bool WatchedMemory::Peek(int64_t address, DType type, LaneValue& value) const {
+  const int size = ByteSize(type);
+  if (address < 0 || address + size > std::ssize(shared_values_)) return false;
+  value = {Get(&shared_values_[address], size, IsSigned(type)),
+           Get(&shared_defined_[address], size, true) == kAllDefined};
+  return true;
+}
+
+bool WatchedMemory::Poke(int64_t address, DType type, LaneValue value) {
+  const int size = ByteSize(type);
+  if (address < 0 || address + size > std::ssize(shared_values_)) return false;
+  Put(&shared_values_[address], size, value.bits);
+  Put(&shared_defined_[address], size, value.defined ? kAllDefined : 0);
+  shared_allocations_[address / grain_] = kAnyAllocation;
   return true;
 }
 
@@ -130,9 +160,11 @@ bool WatchedMemory::Read(const Touch& touch, LaneValue& value) {
   if (view.histories == nullptr || depth_ == 0) return true;
   const int64_t first = touch.element * view.cells;
   if (view.allocations != nullptr &&
-      view.allocations[first] != touch.allocation) {
+      view.allocations[first] != touch.allocation &&
+      view.allocations[first] != kAnyAllocation) {
     value.defined = false;
   }
+  if (!Notify(view, touch, /*write=*/false)) return false;
   for (History& history : std::span(view.histories + first, view.cells)) {
     if (Races(history, clock_.Read(history, touch.thread))) return false;
   }
@@ -153,6 +185,7 @@ bool WatchedMemory::Write(const Touch& touch, LaneValue value) {
   if (view.allocations != nullptr) {
     std::fill_n(view.allocations + first, view.cells, touch.allocation);
   }
+  if (!Notify(view, touch, /*write=*/true)) return false;
   for (History& history : std::span(view.histories + first, view.cells)) {
     if (Races(history, clock_.Write(history, touch.thread))) return false;
   }

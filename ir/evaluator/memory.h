@@ -50,9 +50,12 @@ class WatchedMemory {
   void EnterConcurrentLoop();
   void BeginTurn() { clock_.BeginUnit(); }
   void LeaveConcurrentLoop() { --depth_; }
-  // Makes shared memory undefined.
-  void BeginBlock();
+  // Makes shared memory undefined. `watcher` may be null.
+  void BeginBlock(BlockWatcher* watcher);
+  // It counts for all warps, so those that skip it must not be sharers().
   void PassBarrier() { clock_.PassBarrier(); }
+  // The block's warps that have written, or read shared memory; one bit each.
+  uint32_t sharers() const { return sharers_; }
 
   int64_t elements(int buffer) const { return views_[buffer].elements; }
   // The element must be in range. On false, fault() completes a sentence whose
@@ -60,6 +63,9 @@ class WatchedMemory {
   bool Read(const Touch& touch, LaneValue& value);
   bool Write(const Touch& touch, LaneValue value);
   const std::string& fault() const { return fault_; }
+  // Shared memory by its bytes, unwatched. False if they are out of range.
+  bool Peek(int64_t address, DType type, LaneValue& value) const;
+  bool Poke(int64_t address, DType type, LaneValue value);
 
  private:
   struct View {
@@ -76,6 +82,7 @@ class WatchedMemory {
 
   void PlaceSharedBuffers(const Bytecode& code);
   bool Races(const History& history, const Event* earlier);
+  bool Notify(const View& view, const Touch& touch, bool write);
 
   Clock clock_;
   int depth_ = 0;
@@ -83,6 +90,9 @@ class WatchedMemory {
   std::vector<std::vector<History>> histories_;
   std::string fault_;
 
+  BlockWatcher* watcher_ = nullptr;
+  uint32_t sharers_ = 0;
+  int grain_ = 8;  // the bytes of a cell of shared memory
   std::vector<std::byte> shared_values_;
   std::vector<std::byte> shared_defined_;
   std::vector<History> shared_histories_;

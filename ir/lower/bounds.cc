@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "ir/index.h"
+#include "ir/lower/box_code.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -296,6 +297,7 @@ class Inference {
     if (outside.size() < path.size() && stage.stage.kind != StageKind::kScan) {
       Slide(path.back(), box, window);
     }
+    PadWindow(stage, window);
     const Memory memory =
         stage.memory.value_or(DefaultMemory(stage, outside, window));
     Store(stage, window, memory, memory == Memory::kScratch);

@@ -9,6 +9,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "ir/lower/box_code.h"
 #include "ir/lower/gpu_code.h"
 
 namespace kiln {
@@ -155,6 +156,14 @@ absl::StatusOr<Stmt> BuildLoops(const Plan& plan, const Bounds& bounds,
           bound->marked_by,
           "threads combine sums in registers, so every other "
           "loop inside a reduction loop must be unrolled or vectorized");
+    }
+    if (const PlannedLoop* loop = BoxLoop(planned)) {
+      const absl::Status copy = BoxCopy(stage.nest, bounds.storage).status();
+      if (!copy.ok()) {
+        return plan.Refuse(loop->marked_by,
+                           absl::StrCat("TMA cannot fill `", planned.name(),
+                                        "`: ", copy.message()));
+      }
     }
     all.push_back(all.size());
   }

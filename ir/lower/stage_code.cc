@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ir/index.h"
+#include "ir/lower/box_code.h"
 #include "ir/lower/gpu_code.h"
 #include "ir/lower/sort.h"
 #include "ir/lower/vectorize.h"
@@ -145,6 +146,7 @@ std::vector<Access> StageCode::Accumulators(Expr lane) const {
 }
 
 size_t StageCode::levels() const {
+  if (BoxLoop(*nest_.planned) != nullptr) return nest_.own;
   const bool tensorized =
       nest_.path.size() > nest_.own && !nest_.path.back().intrinsic.empty();
   return nest_.path.size() - (tensorized ? 1 : 0);
@@ -253,6 +255,7 @@ Stmt StageCode::Finish(const std::vector<Expr>& totals) const {
 }
 
 Stmt StageCode::Innermost() const {
+  if (BoxLoop(*nest_.planned) != nullptr) return *BoxCopy(nest_, storage_);
   std::vector<Expr> position = nest_.AxisValues();
   const std::vector<Access> results = Results(position);
   Stmt code;
@@ -321,6 +324,17 @@ Stmt StageCode::EndAccumulators(int64_t elements) const {
   const auto for_each = [&](Stmt body) {
     return Inside(register_fold_, /*domain=*/false, std::move(body));
   };
+  if (overruns_ && StoresWholeTiles(nest_, storage_)) {
+    const std::vector<Expr>& finish = nest_.planned->finish;
+    const Expr value =
+        finish.empty()
+            ? totals[0]
+            : Substitute(
+                  LowerValue(finish[0], NearestPosition(nest_), storage_),
+                  {{Left(0, totals[0].type()), totals[0]}});
+    return Inside(register_fold_, /*domain=*/false,
+                  ResultStore(nest_, storage_, value), /*overrun=*/true);
+  }
   if (!FoldsAcrossThreads(nest_)) return for_each(Finish(totals));
   const std::vector<Access> firsts = Accumulators(Index(0));
   return Block({lane_fold_ ? for_each(StoreAll(firsts, totals)) : Block({}),

@@ -36,6 +36,7 @@ class Storage {
 
   const Tensor& tensor() const { return tensor_; }
   const Buffer& buffer() const { return buffer_; }
+  const Window& window() const { return window_; }
   Access At(const std::vector<Expr>& indices) const;
 
  private:

@@ -30,6 +30,7 @@ constexpr Action kActions[] = {
     {"cache", 1, "st", CacheStep, "copy = cache(stage, tensor)"},
     {"widen", 1, "st", WidenStep, "copy = widen(stage, tensor)"},
     {"merge", 0, "tn", MergeStep, "merge(tensor, axis)"},
+    {"factors", 2, "s", FactorsStep, "left, right = factors(stage)"},
     {"rfactor", 1, "ln", RfactorStep, "partial = rfactor(loop, chunk)"},
     {"winograd", 5, "sn", WinogradStep,
      "padded, tiles, filters, products, squares = winograd(stage, size)"},

@@ -53,10 +53,20 @@ absl::Status MatrixStep(const StepCall& call) {
   const LoopHandle handle = call.LoopAt(0);
   if (!handle.loop().domain || !IsMatrixProduct(handle.stage->stage)) {
     return call.Refuse(
-        "`mma` needs a loop of an f32 sum of products of f16 or bf16 elements, "
+        "`", call.Word(1),
+        "` needs a loop of an f32 sum of products of f16 or bf16 elements, "
         "or of an i32 sum of products of 8-bit elements");
   }
-  return LeaveMark(call, kMatrixMark, {});
+  return LeaveMark(call, call.Word(1) == "mma" ? kMatrixMark : kWarpgroupMark,
+                   {});
+}
+
+absl::Status BoxStep(const StepCall& call) {
+  const LoopHandle handle = call.LoopAt(0);
+  if (handle.stage->stage.kind != StageKind::kMap || handle.position != 0) {
+    return call.Refuse("`tma` needs the outermost loop of a map");
+  }
+  return LeaveMark(call, kBoxMark, {});
 }
 
 absl::Status PipelineStep(const StepCall& call) {

@@ -207,9 +207,10 @@ absl::Status BindStep(const StepCall& call) {
 absl::Status TensorizeStep(const StepCall& call) {
   const LoopHandle handle = call.LoopAt(0);
   const Stage& stage = handle.stage->stage;
-  if (call.Word(1) == "mma") return MatrixStep(call);
+  if (call.Word(1) == "mma" || call.Word(1) == "wgmma") return MatrixStep(call);
+  if (call.Word(1) == "tma") return BoxStep(call);
   if (call.Word(1) != "dot") {
-    return call.Refuse("the instructions are `dot` and `mma`");
+    return call.Refuse("the instructions are `dot`, `mma`, `wgmma` and `tma`");
   }
   if (!handle.loop().domain || !IsDotProduct(stage)) {
     return call.Refuse(

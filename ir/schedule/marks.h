@@ -20,6 +20,16 @@ constexpr std::string_view kPipelineMark = "pipeline";
 
 // First in the body of a reduction's loop: matrix instructions do the loop.
 constexpr std::string_view kMatrixMark = "tensorize";
+// Likewise, with the instructions that four warps execute together.
+constexpr std::string_view kWarpgroupMark = "tensorize_warpgroup";
+
+// These two are made by TensorBox::ToCall, in ir/lower/tensor_box.h.
+// The box fills a shared buffer. Last operand: a load of that buffer's first
+// element. Last immediate: how many turns' copies are held at once.
+constexpr std::string_view kBoxMark = "copy_box";
+// Not evaluated but stored, to the element that is the box, under a mask that
+// only keeps it inside the array. Its value is its last operand.
+constexpr std::string_view kResultMark = "result";
 
 }  // namespace kiln
 

@@ -170,6 +170,39 @@ absl::Status ReadCopy(const StepCall& call, DType type) {
   return absl::OkStatus();
 }
 
+// A map that holds `factor` for every value of those of `vars` that it uses,
+// and the read of it that stands for `factor`. Its axes keep the order that they
+// have in the first tensor read.
+std::pair<Stage, Expr> Tabulate(const Plan& plan, Expr factor,
+                                std::vector<Expr> vars,
+                                const std::string& name) {
+  if (const std::vector<Expr> reads = Collect(factor, Op::kRead); !reads.empty()) {
+    const std::vector<Expr>& indices = reads[0].args();
+    std::ranges::stable_sort(vars, {}, [&](Expr var) {
+      return std::ranges::find_if(indices, [&](Expr i) { return Uses(i, var); });
+    });
+  }
+  // Past the end of a domain that depends on the axes, a read may stray.
+  const Expr guarded = Rewrite(factor, [&](Expr e) {
+    if (!e.Is(Op::kRead)) return e;
+    const std::vector<Expr> shape = plan.FindTensor(e.name())->shape;
+    Expr inside = Bool(true);
+    for (size_t i = 0; i < shape.size(); ++i) {
+      inside = And(inside, And(Le(0, e.arg(i)), Lt(e.arg(i), shape[i])));
+    }
+    return Select(inside, e, Like(e, 0));
+  });
+  Stage map = {.results = {name}};
+  std::vector<Expr> used;
+  for (const Expr var : vars) {
+    if (!Uses(factor, var)) continue;
+    map.axes.push_back(Var(absl::StrCat("i", used.size()), var.arg(0)));
+    used.push_back(var);
+  }
+  map.values = {Substitute(guarded, Zip(used, map.axes))};
+  return {std::move(map), Read(name, factor.type(), std::move(used))};
+}
+
 bool InliningRepeatsNoWork(const Plan& plan, const PlannedStage& map) {
   if (std::ranges::all_of(map.stage.values, [](Expr value) {
         return value.Is(Op::kRead) || value.Is(Op::kConstant);
@@ -243,6 +276,28 @@ absl::Status WidenStep(const StepCall& call) {
     return call.Refuse("`", call.Word(1), "` is not f16 or bf16");
   }
   return ReadCopy(call, DType::kF32);
+}
+
+absl::Status FactorsStep(const StepCall& call) {
+  const Stage stage = call.StageAt(0).stage;
+  if (stage.kind != StageKind::kReduce || stage.values.size() != 1 ||
+      !stage.values[0].Is(Op::kMul) ||
+      !Collect(stage.values[0], Op::kCheckedIndex).empty()) {
+    return call.Refuse("`", stage.name(),
+                       "` must fold one product, with no index from data");
+  }
+  std::vector<Expr> factors = stage.values[0].args();
+  for (size_t i = 0; i < factors.size(); ++i) {
+    const Expr wide = factors[i];
+    const bool widens =
+        wide.Is(Op::kCast) && wide.arg(0).type() != DType::kIndex;
+    auto [map, read] = Tabulate(call.plan, widens ? wide.arg(0) : wide,
+                                stage.vars(), call.step.results[i]);
+    factors[i] = Cast(wide.type(), read);
+    call.Insert(std::move(map), call.StageAt(0));
+  }
+  call.StageAt(0).stage.values = {factors[0] * factors[1]};
+  return absl::OkStatus();
 }
 
 void Chunk(const StepCall& call, const std::string& stage, size_t axis,

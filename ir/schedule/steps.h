@@ -56,6 +56,7 @@ absl::Status CacheStep(const StepCall& call);
 absl::Status RelayStep(const StepCall& call);
 absl::Status WidenStep(const StepCall& call);
 absl::Status MergeStep(const StepCall& call);
+absl::Status FactorsStep(const StepCall& call);
 absl::Status RfactorStep(const StepCall& call);
 absl::Status WinogradStep(const StepCall& call);
 absl::Status OnlineStep(const StepCall& call);
@@ -78,6 +79,7 @@ absl::Status ParallelStep(const StepCall& call);
 absl::Status BindStep(const StepCall& call);
 absl::Status TensorizeStep(const StepCall& call);
 absl::Status MatrixStep(const StepCall& call);
+absl::Status BoxStep(const StepCall& call);
 absl::Status PipelineStep(const StepCall& call);
 // Moves each vectorized axis inside the reduction loops that follow it.
 void SinkVectorizedAxes(Plan& plan);

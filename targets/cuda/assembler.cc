@@ -81,6 +81,14 @@ class Folder {
   std::error_code error_;
 };
 
+// "90", or "90a" for code that only that architecture runs.
+std::string ArchitectureOf(std::string_view ptx, int capability) {
+  const std::string own = absl::StrCat(capability, "a");
+  return absl::StrContains(ptx, absl::StrCat("\n.target sm_", own))
+             ? own
+             : absl::StrCat(capability);
+}
+
 }  // namespace
 
 absl::StatusOr<Cubin> Assemble(std::string_view ptx, const Machine& machine,
@@ -91,7 +99,7 @@ absl::StatusOr<Cubin> Assemble(std::string_view ptx, const Machine& machine,
   ABSL_ASSIGN_OR_RETURN(
       cubin.report,
       folder.Run(tools.ptxas, "--ptxas",
-                 {"-v", absl::StrCat("-arch=", machine.name),
+                 {"-v", "-arch=sm_" + ArchitectureOf(ptx, machine.capability),
                   folder.Path("kernels.ptx"), "-o", folder.Path("cubin")}));
   if (absl::StrContains(cubin.report, "(C75")) {
     return absl::InternalError(
@@ -106,17 +114,18 @@ absl::StatusOr<std::string> MakeFatbin(std::span<const Image> images,
   const Folder folder;
   std::vector<std::string> arguments = {
       "--64", absl::StrCat("--create=", folder.Path("fatbin"))};
-  const auto add = [&](std::string_view kind, int capability,
+  const auto add = [&](std::string_view kind, const Image& image,
                        std::string_view contents) {
-    const std::string name = absl::StrCat(capability, ".", kind);
-    arguments.push_back(absl::StrCat("--image3=kind=", kind, ",sm=", capability,
+    const std::string sm = ArchitectureOf(image.ptx, image.capability);
+    const std::string name = absl::StrCat(sm, ".", kind);
+    arguments.push_back(absl::StrCat("--image3=kind=", kind, ",sm=", sm,
                                      ",file=", folder.Path(name)));
     return folder.Write(name, contents);
   };
   for (const Image& image : images) {
-    ABSL_RETURN_IF_ERROR(add("elf", image.capability, image.cubin));
+    ABSL_RETURN_IF_ERROR(add("elf", image, image.cubin));
   }
-  ABSL_RETURN_IF_ERROR(add("ptx", images[0].capability, images[0].ptx));
+  ABSL_RETURN_IF_ERROR(add("ptx", images[0], images[0].ptx));
   ABSL_RETURN_IF_ERROR(
       folder.Run(tools.fatbinary, "--fatbinary", arguments).status());
   return folder.Read("fatbin");

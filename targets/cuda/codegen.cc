@@ -23,14 +23,14 @@ absl::StatusOr<Code> GenerateCode(const Library& library, const Tools& tools) {
   ABSL_ASSIGN_OR_RETURN(code.fatbin, MakeFatbin(images, tools));
   ABSL_ASSIGN_OR_RETURN(const HostTable table,
                         MakeHostTable(library.variants, code.fatbin));
-  code.forwarders.push_back({library.load_symbol, "kiln_cuda_load_1", table});
+  code.forwarders.push_back({library.load_symbol, "kiln_cuda_load_2", table});
   if (!library.upload_symbol.empty()) {
     code.forwarders.push_back(
-        {library.upload_symbol, "kiln_cuda_upload_1", table});
+        {library.upload_symbol, "kiln_cuda_upload_2", table});
   }
   for (size_t i = 0; i < library.symbols.size(); ++i) {
     code.forwarders.push_back(
-        {library.symbols[i], "kiln_cuda_call_1", ForFunction(table, i)});
+        {library.symbols[i], "kiln_cuda_call_2", ForFunction(table, i)});
   }
   return code;
 }

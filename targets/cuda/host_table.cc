@@ -10,9 +10,12 @@
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "ir/index.h"
+#include "ir/lower/tensor_box.h"
 #include "ir/visit.h"
 #include "llvm/Support/xxhash.h"
 #include "runtime/kiln_cuda_script.h"
+#include "targets/cuda/sm90_instructions.h"
+#include "targets/cuda/sm90_launch.h"
 
 namespace kiln::cuda {
 namespace {
@@ -152,6 +155,10 @@ class TableWriter {
       return Put(e.Is(Op::kVar) ? Value::kTurn : Value::kSize,
                  found - names.begin());
     }
+    if (e.Is(Op::kCast) && e.arg(0).name() == kResidentBlocks) {
+      return Put(Value::kMul, Value::kNumber, e.arg(0).integers()[0],
+                 Value::kProcessors);
+    }
     if (e.Is(Op::kSum)) {
       for (size_t i = 0; i < e.args().size(); ++i) {
         Put(Value::kAdd, Value::kMul, Value::kNumber, e.integers()[i]);
@@ -193,15 +200,41 @@ class TableWriter {
     Put(script::Action::kEnd);
   }
 
+  void WriteTensorMap(Expr map, const KernelCall& call,
+                      const Substitution& sizes) {
+    const TensorBox box = TensorBox::Of(Substitute(map, sizes));
+    const std::vector<KernelArgument>& arguments =
+        program_->kernels[call.kernel].arguments;
+    const auto argument =
+        std::ranges::find_if(arguments, [&](const KernelArgument& a) {
+          return a.buffer.name == box.origin.name();
+        });
+    const int size = ByteSize(box.origin.type());
+    Address address = call.arguments[argument - arguments.begin()];
+    address.offset = address.offset + box.origin.arg(0) * size;
+    WriteAddress(address);
+    Put(size, map.integers().back(), box.axes.size());
+    for (const BoxAxis& axis : box.axes) {
+      WriteValue(axis.extent);
+      WriteValue(axis.stride * size);
+      Put(axis.length * axis.step, axis.step);
+    }
+  }
+
   void WriteAction(const KernelCall& call) {
-    Require(call.arguments.size() + call.sizes.size() < script::kMaxParameters,
-            absl::StrCat(call.task, " has too many arguments for CUDA"));
     const Substitution sizes =
         Zip(program_->kernels[call.kernel].sizes, call.sizes);
     for (const Entry& entry : entries_) {
       if (entry.program != program_index_ || entry.kernel != call.kernel) {
         continue;
       }
+      const std::vector<Expr> maps = TensorMapsOf(entry.body);
+      // A tensor map takes the room of 16 others, and 8 more may align them.
+      Require(maps.size() <= script::kMaxTensorMaps &&
+                  call.arguments.size() + call.sizes.size() + 16 * maps.size() +
+                          (maps.empty() ? 0 : 8) <
+                      script::kMaxParameters,
+              absl::StrCat(call.task, " has too many arguments for CUDA"));
       Put(script::Action::kLaunch, &entry - entries_.data());
       for (Expr blocks : entry.launch.blocks) {
         WriteValue(Substitute(blocks, sizes));
@@ -209,6 +242,8 @@ class TableWriter {
       WriteAddresses(call.arguments);
       Put(call.sizes.size());
       for (Expr size : call.sizes) WriteValue(size);
+      Put(maps.size());
+      for (Expr map : maps) WriteTensorMap(map, call, sizes);
     }
   }
 

@@ -12,7 +12,9 @@
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "ir/lower/tensor_box.h"
 #include "runtime/kiln_cuda_script.h"
+#include "targets/cuda/sm90_instructions.h"
 #include "targets/cuda/testing/fake_driver.h"
 
 namespace kiln::cuda {
@@ -72,11 +74,28 @@ Program MakeProgram(int threads) {
   return program;
 }
 
+// A persistent kernel that loads boxes of every other row of x[n][72].
+Program MakeProgramWithTma() {
+  Program program = MakeProgram(32);
+  const Expr n = program.sizes[0];
+  const Expr resident = Cast(DType::kIndex, Call(std::string(kResidentBlocks),
+                                                 DType::kU16, 1, {}, {2, 132}));
+  const TensorBox box{
+      Load({.buffer = "x", .type = DType::kF16, .index = Index(8)}),
+      {{Index(64), Index(1), Index(0), 64}, {n, Index(72), Index(0), 16, 2}}};
+  const Stmt launch =
+      For(Var("block", n), Min(n, resident), LoopKind::kBlockX,
+          Evaluate(box.ToCall(kLoadBox, DType::kBool, {}, {128})));
+  program.kernels[0].body =
+      std::make_shared<StmtNode>(StmtNode{.body = {launch}});
+  return program;
+}
+
 class LauncherTest : public testing::Test {
  protected:
-  LauncherTest()
+  explicit LauncherTest(const Program& newest = MakeProgram(256))
       : table_(MakeHostTable({{{*FindMachine("sm_80"), {MakeProgram(128)}},
-                               {*FindMachine("sm_90"), {MakeProgram(256)}}}},
+                               {*FindMachine("sm_90"), {newest}}}},
                              "fatbin")
                    .value()) {
     for (const auto& entry : table_) {
@@ -95,12 +114,12 @@ class LauncherTest : public testing::Test {
   }
   static Log TakeLog() { return std::exchange(Fake().log, {}); }
 
-  int Load() const { return kiln_cuda_load_1({}, {}, {}, pointers_.data()); }
+  int Load() const { return kiln_cuda_load_2({}, {}, {}, pointers_.data()); }
   int Run(int64_t n, uintptr_t workspace = 6400, uintptr_t x = 1008) const {
     void* const buffers[] = {Device(x), Device(2000), &n};
     const kiln_cuda_context context{Device(7),
                                     static_cast<int32_t*>(Device(44))};
-    return kiln_cuda_call_1(buffers, Device(workspace), &context,
+    return kiln_cuda_call_2(buffers, Device(workspace), &context,
                             pointers_.data());
   }
 
@@ -173,6 +192,28 @@ TEST_F(LauncherTest, BorrowsAWorkspaceAndSkipsEmptyWork) {
   ASSERT_EQ(Run(0, /*workspace=*/0), KILN_OK);
   EXPECT_EQ(TakeLog(), (Log{"allocate_async 4159 on 7", "extern",
                             "free_async 640001 on 7"}));
+}
+
+class TensorMapTest : public LauncherTest {
+ protected:
+  TensorMapTest() : LauncherTest(MakeProgramWithTma()) {}
+};
+
+TEST_F(TensorMapTest, IsEncodedForEachLaunchOfAGridThatFitsTheCard) {
+  UseCard("sm_90");
+  Fake().functions["k0_f_y"] = 6;
+  ASSERT_EQ(Load(), KILN_OK);
+  TakeLog();
+  Fake().capturing = true;
+  ASSERT_EQ(Run(300), KILN_OK);
+  const Log log = TakeLog();
+  EXPECT_EQ(log.at(0), "map 64/1/64 144 32/2/300");
+  EXPECT_TRUE(log.at(1).starts_with(
+      "launch k0_f_y<228x1x1, 1x1x1, 0>(1008, 70064, 6464, 300, 44, 1024)"))
+      << log[1];
+  Fake().failures = {{"map", 1}};
+  EXPECT_EQ(Run(300), KILN_CUDA_DRIVER_ERROR);
+  EXPECT_EQ(Run(0), KILN_OK);
 }
 
 TEST_F(LauncherTest, ReportsFailures) {

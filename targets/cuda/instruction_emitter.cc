@@ -26,17 +26,6 @@ llvm::CallInst* InlinePtx(llvm::IRBuilder<>& builder, const std::string& text,
   return call;
 }
 
-// Appends the 32-bit registers, of type `word`, that hold `vector`.
-void AppendRegisters(llvm::IRBuilder<>& builder, Value* vector,
-                     llvm::Type* word, std::vector<Value*>& registers) {
-  const unsigned count = vector->getType()->getPrimitiveSizeInBits() / 32;
-  Value* words =
-      builder.CreateBitCast(vector, llvm::FixedVectorType::get(word, count));
-  for (unsigned i = 0; i < count; ++i) {
-    registers.push_back(builder.CreateExtractElement(words, i));
-  }
-}
-
 llvm::Type* FourRegisters(llvm::Type* word) {
   return llvm::StructType::get(word, word, word, word);
 }
@@ -52,11 +41,6 @@ Value* FromRegisters(Emitter& emitter, Expr call, Value* registers) {
   }
   return builder.CreateBitCast(words,
                                emitter.TypeOf(call.type(), call.lanes()));
-}
-
-Value* SharedAddress(Emitter& emitter, Expr load) {
-  return emitter.builder().CreatePtrToInt(emitter.EmitAddress(AccessOf(load)),
-                                          emitter.builder().getInt32Ty());
 }
 
 // The instruction moves 32 bits, so other types are widened or halved.
@@ -80,10 +64,6 @@ Value* EmitShuffle(Emitter& emitter, Expr call) {
   }
   return builder.CreateBitCast(
       builder.CreateTrunc(result, builder.getIntNTy(bits)), value->getType());
-}
-
-std::string_view PtxName(DType type) {
-  return type == DType::kI8 ? "s8" : Name(type);
 }
 
 Value* EmitMma(Emitter& emitter, Expr call) {
@@ -144,6 +124,25 @@ Value* EmitCopy(Emitter& emitter, Expr call) {
 }
 
 }  // namespace
+
+void AppendRegisters(llvm::IRBuilder<>& builder, Value* vector,
+                     llvm::Type* word, std::vector<Value*>& registers) {
+  const unsigned count = vector->getType()->getPrimitiveSizeInBits() / 32;
+  Value* words =
+      builder.CreateBitCast(vector, llvm::FixedVectorType::get(word, count));
+  for (unsigned i = 0; i < count; ++i) {
+    registers.push_back(builder.CreateExtractElement(words, i));
+  }
+}
+
+Value* SharedAddress(Emitter& emitter, Expr load) {
+  return emitter.builder().CreatePtrToInt(emitter.EmitAddress(AccessOf(load)),
+                                          emitter.builder().getInt32Ty());
+}
+
+std::string_view PtxName(DType type) {
+  return type == DType::kI8 ? "s8" : Name(type);
+}
 
 Value* EmitOrderedPtx(llvm::IRBuilder<>& builder, const std::string& text,
                       const std::string& constraints,

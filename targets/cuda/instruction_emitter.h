@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/expr.h"
@@ -24,6 +25,13 @@ llvm::Value* EmitOrderedPtx(llvm::IRBuilder<>& builder, const std::string& text,
                             const std::string& constraints = "",
                             const std::vector<llvm::Value*>& operands = {},
                             llvm::Type* result = nullptr);
+
+// Appends the 32-bit registers, of type `word`, that hold `vector`.
+void AppendRegisters(llvm::IRBuilder<>& builder, llvm::Value* vector,
+                     llvm::Type* word, std::vector<llvm::Value*>& registers);
+// The i32 address of a load of shared memory.
+llvm::Value* SharedAddress(Emitter& emitter, Expr load);
+std::string_view PtxName(DType type);
 
 }  // namespace kiln::cuda
 

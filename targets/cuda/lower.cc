@@ -17,6 +17,10 @@
 #include "targets/cuda/passes/matrix.h"
 #include "targets/cuda/passes/pipeline.h"
 #include "targets/cuda/passes/place_buffers.h"
+#include "targets/cuda/passes/results.h"
+#include "targets/cuda/passes/rings.h"
+#include "targets/cuda/passes/specialize.h"
+#include "targets/cuda/sm90_instructions.h"
 
 namespace kiln::cuda {
 namespace {
@@ -47,17 +51,31 @@ absl::Status CheckShape(const Grid& grid, const Machine& machine) {
 absl::StatusOr<Stmt> MakeLaunch(const Stmt& stmt, const Machine& machine) {
   ABSL_ASSIGN_OR_RETURN(Grid grid, MakeGrid(stmt));
   ABSL_RETURN_IF_ERROR(CheckShape(grid, machine));
+  ABSL_ASSIGN_OR_RETURN(const BoxLayouts layouts, FindBoxLayouts(grid.body));
+  if (!layouts.empty() && machine.capability != kWarpgroupCapability) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("`tma` needs sm_90, not ", machine.name));
+  }
   grid.body = CombineAcrossThreads(grid);
   // Before placing, since it has threads read each other's operands.
-  ABSL_ASSIGN_OR_RETURN(grid.body, UseMatrixInstructions(grid));
+  ABSL_ASSIGN_OR_RETURN(grid.body, UseMatrixInstructions(grid, layouts));
+  Transfers transfers;
+  grid.body = StoreResults(grid, transfers);
+  ABSL_ASSIGN_OR_RETURN(grid, MakeRings(grid, layouts, transfers));
   grid.body = PlaceBuffers(grid);
   // Before pipelining, which checks that copies are aligned.
   grid.body = AvoidBankConflicts(grid);
   ABSL_ASSIGN_OR_RETURN(grid.body, PipelineCopies(grid));
   grid.body = GuardPieces(grid);
   grid.body = InsertBarriers(grid);
-  Stmt launch = ToLaunch(grid);
-  ABSL_RETURN_IF_ERROR(CheckLimit(LaunchOf(launch).shared.bytes,
+  ABSL_ASSIGN_OR_RETURN(
+      Stmt launch,
+      layouts.empty() ? ToLaunch(grid) : Specialize(grid, transfers, machine));
+  const Launch shape = LaunchOf(launch);
+  ABSL_RETURN_IF_ERROR(
+      CheckLimit(shape.threads[0] * shape.threads[1] * shape.threads[2],
+                 kMaxBlockThreads, "threads in a block", machine));
+  ABSL_RETURN_IF_ERROR(CheckLimit(shape.shared.bytes,
                                   machine.block_shared_bytes,
                                   "bytes of shared memory", machine));
   return launch;

@@ -4,8 +4,9 @@
 #include <string>
 
 #include "absl/base/no_destructor.h"
-#include "ir/evaluator/arithmetic.h"
+#include "targets/cuda/fragments.h"
 #include "targets/cuda/instructions.h"
+#include "targets/cuda/sm90_meanings.h"
 
 namespace kiln::cuda {
 namespace {
@@ -19,54 +20,23 @@ void ShuffleXor(Execution& warp) {
   }
 }
 
-// A row of A or a column of B.
-struct Line {
-  std::array<double, 32> values = {};
-  bool defined = true;
-
-  void Set(int depth, DType type, LaneValue value) {
-    values[depth] = IsFloat(type)
-                        ? evaluator::RealValue(type, value.bits)
-                        : static_cast<double>(static_cast<int64_t>(value.bits));
-    defined &= value.defined;
-  }
-};
-
 void Mma(Execution& warp) {
   const Expr call = warp.call();
   const int n = PerRegister(call.arg(1));
-  std::array<Line, 16> rows;
+  const std::array<Line, 16> rows = RowsOf(warp, 1);
   std::array<Line, 8> columns;
   for (int lane = 0; lane < kWarpSize; ++lane) {
-    const int g = lane / 4;
-    const int t = lane % 4;
-    for (int e = 0; e < 4 * n; ++e) {
-      const int i = e / n;
-      rows[g + 8 * (i % 2)].Set(n * (4 * (i / 2) + t) + e % n,
-                                call.arg(1).type(), warp.Operand(1, lane, e));
-      if (i >= 2) continue;
-      columns[g].Set(n * (4 * i + t) + e % n, call.arg(2).type(),
-                     warp.Operand(2, lane, e));
+    for (int e = 0; e < 2 * n; ++e) {
+      columns[lane / 4].Set(n * (4 * (e / n) + lane % 4) + e % n,
+                            call.arg(2).type(), warp.Operand(2, lane, e));
     }
   }
   for (int lane = 0; lane < kWarpSize; ++lane) {
     for (int i = 0; i < 4; ++i) {
-      const Line& row = rows[lane / 4 + 8 * (i / 2)];
-      const Line& column = columns[2 * (lane % 4) + i % 2];
-      double products = 0;
-      for (int k = 0; k < 8 * n; ++k) {
-        products += row.values[k] * column.values[k];
-      }
-      LaneValue sum = warp.Operand(0, lane, i);
-      sum.defined &= row.defined && column.defined;
-      const DType type = call.type();
-      sum.bits =
-          IsFloat(type)
-              ? evaluator::RealBits(
-                    type, evaluator::RealValue(type, sum.bits) + products)
-              : WrapToType(type, static_cast<int64_t>(sum.bits) +
-                                     static_cast<int64_t>(products));
-      warp.SetResult(lane, i, sum);
+      warp.SetResult(lane, i,
+                     AddProducts(call.type(), warp.Operand(0, lane, i),
+                                 rows[lane / 4 + 8 * (i / 2)],
+                                 columns[2 * (lane % 4) + i % 2]));
     }
   }
 }
@@ -100,12 +70,10 @@ void Wait(Execution& warp) {
   warp.WaitForStores(static_cast<int>(warp.call().integers()[0]));
 }
 
-}  // namespace
-
-const InstructionSet& Instructions() {
+InstructionSet AllInstructions() {
   // The hardware counts groups of copies for each thread, and the evaluator for
   // each warp, so here they are warp-wide.
-  static const absl::NoDestructor<InstructionSet> instructions({
+  InstructionSet set({
       {std::string(kShuffleXor), {.run = ShuffleXor, .warp_wide = true}},
       {std::string(kMma), {.run = Mma, .warp_wide = true}},
       {std::string(kLoadMatrices), {.run = LoadMatrices, .warp_wide = true}},
@@ -113,6 +81,15 @@ const InstructionSet& Instructions() {
       {std::string(kCommitCopies), {.run = Commit, .warp_wide = true}},
       {std::string(kWaitForCopies), {.run = Wait, .warp_wide = true}},
   });
+  set.merge(Sm90Instructions());
+  return set;
+}
+
+}  // namespace
+
+const InstructionSet& Instructions() {
+  static const absl::NoDestructor<InstructionSet> instructions(
+      AllInstructions());
   return *instructions;
 }
 

@@ -12,6 +12,9 @@
 #include "runtime/kiln_abi.h"
 #include "targets/common/llvm/emitter.h"
 #include "targets/cuda/instruction_emitter.h"
+#include "targets/cuda/sm90_emitter.h"
+#include "targets/cuda/sm90_instructions.h"
+#include "targets/cuda/sm90_launch.h"
 
 namespace kiln::cuda {
 namespace {
@@ -20,6 +23,7 @@ using Role = KernelArgument::Role;
 
 constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
+constexpr unsigned kTensorMapBytes = 128;
 
 constexpr std::array kBlockIndices = {
     llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x,
@@ -40,6 +44,18 @@ llvm::Function* DeclareEntry(llvm::Module& module, const std::string& name,
   function->setConvergent();
   function->setDoesNotThrow();
   return function;
+}
+
+// Were it no grid constant, TMA would be handed a copy in local memory.
+void PassTensorMap(llvm::Argument& parameter) {
+  llvm::LLVMContext& context = parameter.getContext();
+  llvm::AttrBuilder attributes(context);
+  attributes
+      .addByValAttr(
+          llvm::ArrayType::get(llvm::Type::getInt8Ty(context), kTensorMapBytes))
+      .addAlignmentAttr(64)
+      .addAttribute("nvvm.grid_constant");
+  parameter.addAttrs(attributes);
 }
 
 class EntryEmitter : public Emitter {
@@ -70,7 +86,19 @@ class EntryEmitter : public Emitter {
       BindBuffer(name, parameter, alignments[name]);
     }
     for (Expr size : kernel.sizes) Bind(size, parameter++);
-    error_flag_ = parameter;
+    error_flag_ = parameter++;
+    tensor_maps_ = parameter;
+    for (; parameter != function_->arg_end(); ++parameter) {
+      PassTensorMap(*parameter);
+    }
+    if (const int64_t registers = RegistersAtLaunch(entry_.body);
+        registers > 0) {
+      // ptxas ignores setmaxnreg unless this fixes the count at the launch.
+      const auto [x, y, z] = entry_.launch.threads;
+      function_->addFnAttr(
+          "nvvm.minctasm",
+          std::to_string(kProcessorRegisters / (registers * x * y * z)));
+    }
     if (machine.launches_overlap()) {
       // Every thread waits, so no launch ends before the one ahead of it.
       EmitOrderedPtx(builder(), "griddepcontrol.launch_dependents;");
@@ -82,7 +110,13 @@ class EntryEmitter : public Emitter {
 
  private:
   llvm::Value* EmitForTarget(Expr e) override {
-    return e.Is(Op::kCall) ? EmitInstruction(*this, e) : nullptr;
+    if (!e.Is(Op::kCall)) return nullptr;
+    llvm::Value* value = EmitSm90Instruction(*this, e, [&](Expr transfer) {
+      const std::vector<Expr> maps = TensorMapsOf(entry_.body);
+      return tensor_maps_ +
+             (std::ranges::find(maps, TensorMapOf(transfer)) - maps.begin());
+    });
+    return value != nullptr ? value : EmitInstruction(*this, e);
   }
 
   void EmitForTarget(const StmtNode& stmt) override {
@@ -134,14 +168,18 @@ class EntryEmitter : public Emitter {
   const Entry& entry_;
   llvm::Value* shared_;
   llvm::Value* error_flag_ = nullptr;
+  llvm::Argument* tensor_maps_ = nullptr;
 };
 
 }  // namespace
 
 absl::StatusOr<std::string> GeneratePtx(const Variant& variant,
                                         CodeFormat format) {
-  LlvmModule owner("nvptx64-nvidia-cuda", std::string(variant.machine.name),
-                   "+ptx80");
+  // A wgmma of u8 and s8 came with PTX 8.4.
+  const bool portable = IsPortable(variant);
+  LlvmModule owner("nvptx64-nvidia-cuda",
+                   std::string(variant.machine.name) + (portable ? "" : "a"),
+                   portable ? "+ptx80" : "+ptx84");
   llvm::Module& module = owner.get();
   llvm::IRBuilder<> builder(llvm::BasicBlock::Create(
       module.getContext(), "",
@@ -153,7 +191,7 @@ absl::StatusOr<std::string> GeneratePtx(const Variant& variant,
       module, llvm::ArrayType::get(builder.getInt8Ty(), 0), false,
       llvm::GlobalValue::ExternalLinkage, nullptr, "kiln_shared", nullptr,
       llvm::GlobalValue::NotThreadLocal, kSharedSpace);
-  shared->setAlignment(llvm::Align(128));
+  shared->setAlignment(llvm::Align(kSwizzleAlignment));
 
   for (const Entry& entry : EntriesOf(variant)) {
     const Kernel& kernel =
@@ -163,6 +201,8 @@ absl::StatusOr<std::string> GeneratePtx(const Variant& variant,
     parameters.insert(parameters.end(), kernel.sizes.size(),
                       builder.getInt64Ty());
     parameters.push_back(builder.getPtrTy(kGlobalSpace));
+    parameters.insert(parameters.end(), TensorMapsOf(entry.body).size(),
+                      builder.getPtrTy());
     EntryEmitter(DeclareEntry(module, entry.name, parameters), entry, shared)
         .EmitBody(kernel, variant.machine);
   }

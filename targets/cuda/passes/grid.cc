@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "ir/evaluator/instruction.h"
 #include "ir/index.h"
 #include "ir/visit.h"
 #include "targets/cuda/launch.h"
@@ -80,6 +81,17 @@ Stmt InlineIndices(const Stmt& stmt) {
 }
 
 }  // namespace
+
+Expr Grid::Lane() const {
+  if (extent(0) == 4 && extent(1) == 8) return threads[0] + 4 * threads[1];
+  return extent(0) == kWarpSize ? threads[0] : Expr();
+}
+
+Expr Grid::AtLane(Expr e, Expr lane) const {
+  if (Lane() == threads[0]) return Substitute(e, {{threads[0], lane}});
+  return Substitute(
+      e, {{threads[0], Mod(lane, 4)}, {threads[1], FloorDiv(lane, 4)}});
+}
 
 Axes Grid::AxesIn(Expr e) const {
   Axes axes;

@@ -29,10 +29,19 @@ struct Grid {
 
   int64_t extent(int axis) const { return threads[axis].arg(0).integer(); }
   int64_t size() const { return extent(0) * extent(1) * extent(2); }
+  // A thread's lane in its warp. Empty unless thread.x is a warp, or is 4
+  // threads and thread.y 8.
+  Expr Lane() const;
+  // `e` for the thread in this lane.
+  Expr AtLane(Expr e, Expr lane) const;
   // The thread variables in `e`.
   Axes AxesIn(Expr e) const;
   // `e` for the thread with this number, in which x varies fastest.
   Expr AtThread(Expr e, int64_t thread) const;
+  // If there is a Lane: the next axis, which counts warps, and its variable.
+  int warp_axis() const { return extent(0) == 4 ? 2 : 1; }
+  Expr warp() const { return threads[warp_axis()]; }
+  int64_t warps() const { return extent(warp_axis()); }
 };
 
 // Finds the dimensions of one statement of a lowered kernel. Bindings that no

@@ -16,6 +16,7 @@
 #include "ir/visit.h"
 #include "targets/cuda/instructions.h"
 #include "targets/cuda/passes/accesses.h"
+#include "targets/cuda/sm90_instructions.h"
 
 namespace kiln::cuda {
 namespace {
@@ -52,7 +53,7 @@ class Tensorizer {
   Tensorizer(const Grid& grid, const StmtNode& loop, const Stmt& launch)
       : grid_(grid), loop_(loop), launch_(launch), lane_(grid.threads[0]) {}
 
-  absl::StatusOr<Stmt> Run() {
+  absl::StatusOr<Stmt> ForWarps() {
     ABSL_RETURN_IF_ERROR(Match());
     const int64_t depth = Bound(loop_.value);
     const int64_t step = 8 * PerRegister();
@@ -70,10 +71,166 @@ class Tensorizer {
     return If(Le(depth, loop_.value), Block(whole), Block(cut));
   }
 
+  absl::StatusOr<Stmt> ForWarpgroups(const BoxLayouts& layouts) {
+    name_ = "wgmma";
+    ABSL_RETURN_IF_ERROR(Match());
+    ABSL_RETURN_IF_ERROR(CheckWarpgroups());
+    const int64_t step = 8 * PerRegister();
+    const int64_t depth = RoundUp(Bound(loop_.value), step);
+    const std::optional<Described> b = DescribeColumns(layouts, depth);
+    if (!b) {
+      return Refuse(
+          "TMA must fill the columns' operand, with neighbouring columns, and "
+          "with zeros past the end of the depth");
+    }
+    Substitution fragments;
+    std::vector<Expr> all_sums;
+    std::vector<Stmt> products;
+    for (size_t row = 0; row < rows_.size(); row += 2) {
+      const std::optional<Described> a = DescribeRows(layouts, row, depth);
+      if (!a && Bound(loop_.value) != depth &&
+          !layouts.contains(rows_[row].buffer)) {
+        return Refuse(absl::StrCat("its turns are not a multiple of ", step));
+      }
+      std::vector<Expr> operands(2);
+      for (size_t i = 0; i < 2 * columns_.size(); ++i) {
+        operands.push_back(
+            Load(sums_.at({row + i / 2 % 2, i / 4 * 2 + i % 2})));
+        all_sums.push_back(operands.back());
+      }
+      for (int64_t k = 0; k < depth; k += step) {
+        operands[0] = a ? a->At(k)
+                        : Name(Fragment(RowLines(row), RowLines(row + 1), k,
+                                        !ProveLe(Index(k + step), loop_.value)),
+                               fragments);
+        operands[1] = b->At(k);
+        products.push_back(
+            Issue(kWgmma, operands,
+                  {static_cast<int64_t>(rows_[0].type),
+                   static_cast<int64_t>(columns_[0].type),
+                   a && a->transposed() ? 1 : 0, b->transposed() ? 1 : 0}));
+      }
+    }
+    const Stmt pin = Issue(kPin, all_sums);
+    return WithNames(
+        fragments,
+        Block({pin, Issue(kFenceWgmma), Block(std::move(products)),
+               Issue(kCommitWgmma), Issue(kWaitForWgmma, {}, {0}), pin}));
+  }
+
  private:
+  // An operand that wgmma reads from shared memory.
+  struct Described {
+    const BoxLayout* layout;
+    Expr first;
+    int64_t stride;  // along the depth
+
+    bool transposed() const { return stride != 1; }
+    Expr At(int64_t k) const {
+      return layout->Descriptor(first, k * stride, transposed());
+    }
+  };
+
   absl::Status Refuse(std::string_view reason) const {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot use `mma` for ", loop_.var.name(), ": ", reason));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "cannot use `", name_, "` for ", loop_.var.name(), ": ", reason));
+  }
+
+  static Expr Name(Expr value, Substitution& names) {
+    const Expr local = Local(absl::StrCat("fragment", names.size()),
+                             value.type(), value.lanes());
+    return names.emplace_back(local, value).first;
+  }
+
+  static Stmt WithNames(const Substitution& names, Stmt stmt) {
+    for (size_t i = names.size(); i-- > 0;) {
+      stmt = Let(names[i].first, names[i].second, stmt);
+    }
+    return stmt;
+  }
+
+  // Whether the loop is inside a statement for which `test` holds.
+  bool IsInside(absl::FunctionRef<bool(const StmtNode&)> test) const {
+    return Any(launch_, [&](const StmtNode& node) {
+      return test(node) && std::ranges::any_of(node.body, [&](const Stmt& s) {
+               return Any(
+                   s, [&](const StmtNode& inner) { return &inner == &loop_; });
+             });
+    });
+  }
+
+  absl::Status CheckWarpgroups() const {
+    if (grid_.warps() % kWarpgroupWarps != 0 ||
+        IsInside([&](const StmtNode& node) {
+          const bool varies = node.value && (node.value.node().reads_memory ||
+                                             grid_.AxesIn(node.value).any());
+          return varies && !(node.var && node.var.Is(Op::kLocal));
+        })) {
+      return Refuse(
+          "the warps must be a multiple of 4, and all threads take "
+          "part");
+    }
+    const size_t n = 4 * columns_.size();
+    if (n > 256 || (PerRegister() == 4 && n > 24 && n % 16 != 0)) {
+      return Refuse(absl::StrCat("no instruction has ", n, " columns"));
+    }
+    return absl::OkStatus();
+  }
+
+  // Each of `lines` is an access and the line that it is to, in terms of
+  // `parts`. They must be to one matrix, which has `count` lines.
+  std::optional<Described> Describe(
+      const BoxLayouts& layouts,
+      const std::vector<std::pair<Access, Expr>>& lines,
+      const std::vector<Expr>& parts, int64_t count, int64_t depth) const {
+    const auto found = layouts.find(lines[0].first.buffer);
+    if (found == layouts.end()) return std::nullopt;
+    const BoxLayout& layout = found->second;
+    const int64_t row = layout.box().axes[0].length;
+    Expr first = Substitute(lines[0].first.index, {{loop_.var, Index(0)}});
+    for (const Expr part : parts) first = Substitute(first, {{part, Index(0)}});
+    const int64_t stride =
+        StrideOf(lines[0].first.index, loop_.var) == Index(1) ? 1 : row;
+    for (const auto& [access, line] : lines) {
+      if (access.buffer != found->first ||
+          access.index != first + loop_.var * stride + line * (row / stride)) {
+        return std::nullopt;
+      }
+    }
+    for (int64_t k = 0; k < depth; k += 8 * PerRegister()) {
+      if (!layout.HasDescriptor(first + k * stride, count, stride != 1)) {
+        return std::nullopt;
+      }
+    }
+    const Expr room = layout.Room(first, stride, depth);
+    if (!room || !ProveLe(Min(room, depth), loop_.value)) return std::nullopt;
+    return Described{&layout, Substitute(first, {{group_, GroupOfWarp()}}),
+                     stride};
+  }
+
+  Expr GroupOfWarp() const { return FloorDiv(grid_.warp(), kWarpgroupWarps); }
+
+  Access InGroup(Access access) const {
+    access.index = Substitute(access.index,
+                              {{grid_.warp(), kWarpgroupWarps * group_ + w_}});
+    return access;
+  }
+
+  std::optional<Described> DescribeRows(const BoxLayouts& layouts, size_t row,
+                                        int64_t depth) const {
+    return Describe(layouts,
+                    {{InGroup(rows_[row]), 16 * w_ + g_},
+                     {InGroup(rows_[row + 1]), 16 * w_ + 8 + g_}},
+                    {w_, g_}, 64, depth);
+  }
+
+  std::optional<Described> DescribeColumns(const BoxLayouts& layouts,
+                                           int64_t depth) const {
+    std::vector<std::pair<Access, Expr>> lines;
+    for (int64_t c = 0; c < std::ssize(columns_); ++c) {
+      lines.emplace_back(InGroup(columns_[c]), c / 2 * 8 + 2 * t_ + c % 2);
+    }
+    return Describe(layouts, lines, {w_, t_}, 4 * std::ssize(lines), depth);
   }
 
   int PerRegister() const { return 4 / ByteSize(rows_[0].type); }
@@ -86,11 +243,9 @@ class Tensorizer {
   }
 
   absl::Status Match() {
-    if (grid_.extent(0) != kWarpSize || Any(launch_, [&](const StmtNode& node) {
+    if (grid_.extent(0) != kWarpSize || IsInside([](const StmtNode& node) {
           return node.kind == StmtKind::kFor && IsThread(node.loop) &&
-                 node.value != node.var.arg(0) &&
-                 Any(node.body[0],
-                     [&](const StmtNode& inner) { return &inner == &loop_; });
+                 node.value != node.var.arg(0);
         })) {
       return Refuse("thread.x must have 32 turns, and all threads take part");
     }
@@ -98,7 +253,7 @@ class Tensorizer {
       return Refuse("its extent differs between threads");
     }
     for (const Stmt& store : loop_.body[0]->body) {
-      if (IsCall(store->value, kMatrixMark)) continue;
+      if (store == loop_.body[0]->body[0]) continue;  // the mark
       const std::optional<std::array<Expr, 2>> factors = FactorsOf(*store);
       if (!factors) {
         return Refuse(
@@ -215,11 +370,7 @@ class Tensorizer {
 
   Stmt Step(int64_t k, bool masked) const {
     Substitution fragments;
-    const auto name = [&](Expr value) {
-      const Expr local = Local(absl::StrCat("fragment", fragments.size()),
-                               value.type(), value.lanes());
-      return fragments.emplace_back(local, value).first;
-    };
+    const auto name = [&](Expr value) { return Name(value, fragments); };
     std::vector<Expr> b;
     for (size_t c = 0; c < columns_.size(); c += 4) {
       const Lines first = ColumnLines(c);
@@ -239,11 +390,7 @@ class Tensorizer {
         products.push_back(Multiply(r, c, a, b[c / 2]));
       }
     }
-    Stmt stmt = Block(std::move(products));
-    for (size_t i = fragments.size(); i-- > 0;) {
-      stmt = Let(fragments[i].first, fragments[i].second, stmt);
-    }
-    return stmt;
+    return WithNames(fragments, Block(std::move(products)));
   }
 
   const Grid& grid_;
@@ -253,27 +400,37 @@ class Tensorizer {
   const Expr g_ = Var("mma.g", Index(8));
   const Expr t_ = Var("mma.t", Index(4));
   const Expr line_ = Var("mma.line", Index(8));
+  // A warpgroup, and a warp's place in it.
+  const Expr group_ =
+      Var("mma.group", Index(CeilDiv(grid_.warps(), kWarpgroupWarps)));
+  const Expr w_ = Var("mma.w", Index(kWarpgroupWarps));
+  std::string_view name_ = "mma";
   // What one thread multiplies, in terms of g_ and t_.
   std::vector<Access> rows_;
   std::vector<Access> columns_;
   std::map<std::pair<size_t, size_t>, Access> sums_;
 };
 
-Stmt Expand(const Grid& grid, const Stmt& stmt, absl::Status& status) {
-  if (!MarkOf(stmt, kMatrixMark)) {
-    return MapBody(stmt,
-                   [&](const Stmt& s) { return Expand(grid, s, status); });
+Stmt Expand(const Grid& grid, const BoxLayouts& layouts, const Stmt& stmt,
+            absl::Status& status) {
+  if (!MarkOf(stmt, kMatrixMark) && !MarkOf(stmt, kWarpgroupMark)) {
+    return MapBody(
+        stmt, [&](const Stmt& s) { return Expand(grid, layouts, s, status); });
   }
-  absl::StatusOr<Stmt> result = Tensorizer(grid, *stmt, grid.body).Run();
+  Tensorizer tensorizer(grid, *stmt, grid.body);
+  absl::StatusOr<Stmt> result = MarkOf(stmt, kMatrixMark)
+                                    ? tensorizer.ForWarps()
+                                    : tensorizer.ForWarpgroups(layouts);
   status.Update(result.status());
   return result.value_or(stmt);
 }
 
 }  // namespace
 
-absl::StatusOr<Stmt> UseMatrixInstructions(const Grid& grid) {
+absl::StatusOr<Stmt> UseMatrixInstructions(const Grid& grid,
+                                           const BoxLayouts& layouts) {
   absl::Status status;
-  Stmt body = Expand(grid, grid.body, status);
+  Stmt body = Expand(grid, layouts, grid.body, status);
   if (!status.ok()) return status;
   return body;
 }

@@ -36,15 +36,6 @@ struct Tiling {
   std::vector<OperandSlice> slices = {};
 };
 
-// Unlike ScheduleWriter::Split, always makes both parts.
-Parts Cut(ScheduleWriter& writer, const std::string& loop, int64_t factor) {
-  const std::string stem = writer.Fresh("l");
-  const Parts parts = {stem + "o", stem + "i"};
-  return writer.Add("split", {loop, factor}, {parts.outer, parts.inner})
-             ? parts
-             : Parts();
-}
-
 // The loops of a thread's share of the sums.
 struct Share {
   std::string warp;
@@ -297,6 +288,14 @@ class Tiler {
 };
 
 }  // namespace
+
+Parts Cut(ScheduleWriter& writer, const std::string& loop, int64_t factor) {
+  const std::string stem = writer.Fresh("l");
+  const Parts parts = {stem + "o", stem + "i"};
+  return writer.Add("split", {loop, factor}, {parts.outer, parts.inner})
+             ? parts
+             : Parts();
+}
 
 std::vector<Mapping> ContractionMappings(const Site& site,
                                          const MatrixForm& product,

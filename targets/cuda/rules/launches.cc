@@ -180,31 +180,6 @@ class Proposer {
     return option;
   }
 
-  // The bytes that `stages` read from others, or write for others.
-  static double DeviceBytes(const StageGraph& graph,
-                            const std::vector<int>& stages) {
-    std::map<std::string, double> bytes;
-    const auto add = [&](const Structure& stage, const Stream& stream) {
-      double& most = bytes[stream.tensor.name];
-      most = std::max(most, BytesTouched(stage, stream, Extents(stage)));
-    };
-    for (const int i : stages) {
-      for (const Stream& read : graph.stages[i].reads)
-        add(graph.stages[i], read);
-    }
-    for (const int i : stages) {
-      const bool escapes = graph.is_output[i] ||
-                           !std::ranges::includes(stages, graph.readers[i]);
-      for (const Stream& store : graph.stages[i].stores) {
-        bytes.erase(store.tensor.name);
-        if (escapes) add(graph.stages[i], store);
-      }
-    }
-    double total = 0;
-    for (const auto& [name, count] : bytes) total += count;
-    return total;
-  }
-
  private:
   static Lengths LengthsOf(const Member& member) {
     Lengths lengths;
@@ -277,13 +252,35 @@ LaunchOption GridLaunch(const StageGraph& graph, int sink,
           LaunchCycles(
               machine,
               GridCycles(machine, mapping.work, site.warps, GridBlocks(site)),
-              Proposer::DeviceBytes(graph, {sink})),
+              DeviceBytes(graph, {sink})),
           [&stage, mapping](ScheduleWriter& writer) {
             mapping.write(writer, writer.LoopsOf(stage.name));
           }};
 }
 
 }  // namespace
+
+double DeviceBytes(const StageGraph& graph, const std::vector<int>& stages) {
+  std::map<std::string, double> bytes;
+  const auto add = [&](const Structure& stage, const Stream& stream) {
+    double& most = bytes[stream.tensor.name];
+    most = std::max(most, BytesTouched(stage, stream, Extents(stage)));
+  };
+  for (const int i : stages) {
+    for (const Stream& read : graph.stages[i].reads) add(graph.stages[i], read);
+  }
+  for (const int i : stages) {
+    const bool escapes =
+        graph.is_output[i] || !std::ranges::includes(stages, graph.readers[i]);
+    for (const Stream& store : graph.stages[i].stores) {
+      bytes.erase(store.tensor.name);
+      if (escapes) add(graph.stages[i], store);
+    }
+  }
+  double total = 0;
+  for (const auto& [name, count] : bytes) total += count;
+  return total;
+}
 
 LaunchOption PlainLaunch(const StageGraph& graph, int sink,
                          const Machine& machine) {

@@ -25,6 +25,9 @@ std::vector<LaunchOption> LaunchOptions(const Plan& plan,
                                         const std::vector<bool>& open, int sink,
                                         const Machine& machine);
 
+// The bytes that `stages`, sorted, read from others or write for others.
+double DeviceBytes(const StageGraph& graph, const std::vector<int>& stages);
+
 // The stage alone, with a thread for each result, which is always legal.
 LaunchOption PlainLaunch(const StageGraph& graph, int sink,
                          const Machine& machine);

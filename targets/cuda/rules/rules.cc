@@ -17,6 +17,7 @@
 #include "targets/cuda/rules/cost.h"
 #include "targets/cuda/rules/launches.h"
 #include "targets/cuda/rules/matrix_form.h"
+#include "targets/cuda/rules/warpgroups.h"
 
 namespace kiln::cuda {
 namespace {
@@ -126,8 +127,13 @@ class Search {
     while (sink >= 0 && !open[sink]) --sink;
     if (sink < 0) return done_[open] = {Sequence()};
     std::vector<Sequence> sequences;
-    for (const LaunchOption& option : Shortlist(
-             LaunchOptions(start_.plan(), graph_, open, sink, machine_))) {
+    std::vector<LaunchOption> options =
+        LaunchOptions(start_.plan(), graph_, open, sink, machine_);
+    std::ranges::move(
+        WarpgroupLaunches(start_.plan(), graph_, open, sink, machine_),
+        std::back_inserter(options));
+    std::ranges::stable_sort(options, {}, &LaunchOption::cycles);
+    for (const LaunchOption& option : Shortlist(std::move(options))) {
       std::vector<bool> rest = open;
       for (const int stage : option.stages) rest[stage] = false;
       for (Sequence sequence : Finish(rest)) {

@@ -56,6 +56,13 @@ bool BreaksCapture() {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 CUresult cuInit(unsigned /*flags*/) { return Result("init"); }
 
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
+                              CUdevice /*device*/) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+  if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = 114;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   *device = ordinal;
   return CUDA_SUCCESS;
@@ -80,6 +87,32 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
   *id = Number(context);
   return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) { return cuDeviceGet(device, 0); }
+
+CUresult cuTensorMapEncodeTiled(
+    CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
+    const cuuint64_t* extents, const cuuint64_t* strides,
+    const cuuint32_t* spans, const cuuint32_t* steps,
+    CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+    CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  if (Number(map) % alignof(CUtensorMap) != 0 ||
+      type != CU_TENSOR_MAP_DATA_TYPE_UINT16 ||
+      interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
+      swizzle != CU_TENSOR_MAP_SWIZZLE_128B ||
+      promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_128B ||
+      fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  // A launch shows a map as its address.
+  map->opaque[0] = Number(address);
+  std::ostringstream axes;
+  for (cuuint32_t i = 0; i < rank; ++i) {
+    if (i > 0) axes << " " << strides[i - 1] << " ";
+    axes << spans[i] << "/" << steps[i] << "/" << extents[i];
+  }
+  return Record("map", axes.str());
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
