@@ -294,6 +294,29 @@ func scale(x: f32[64, 128]) -> (y) {
   Kiln(tune + "--seconds=200");
   EXPECT_EQ(Read("d"), tuned);
   EXPECT_TRUE(Has(Read("log"), "split(y.j, 1); "));
+  EXPECT_EQ(errors(), "");
+
+  Write("s.schedule", absl::StrReplaceAll(Read("s.schedule"), {{"16", "8"}}));
+  EXPECT_EQ(Sources("k.kiln --schedules=s.schedule --database=d"), "record");
+  EXPECT_TRUE(Has(errors(), "rule \"r\" is shadowed for scale/y on "));
+}
+
+// Out of place, each call would copy 16 MiB.
+TEST_F(Records, AnUpdateInPlaceIsTimedInPlace) {
+  Write("k.kiln", R"(
+func put(row: f32[1, 1024], at: i32[1], inout cache: f32[4096, 1024]) {
+  cache[at[b], d] = row[b, d]
+}
+func descend(g: f32[64], inout p: f32[64], inout m: f32[64]) -> (step) {
+  m = m + g
+  step = g * 2
+  p = p - g
+})");
+  const std::string report = Kiln("tune k.kiln --database=d --seconds=2");
+  EXPECT_TRUE(RE2::PartialMatch(
+      report, R"(\nput/\S+ +\S+ +1 +(\S+ ns|\d\d?\.\d+ us) )"))
+      << report;
+  EXPECT_TRUE(Has(report, "failed candidates: none"));
 }
 
 TEST_F(Records, BuiltInRulesAreChosenByName) {

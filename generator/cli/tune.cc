@@ -98,8 +98,8 @@ void PrintReport(std::ostream& out, const TuneReport& report) {
     width = std::max(width, static_cast<int>(row.name.size()));
     TunedTask& total =
         totals.try_emplace(row.target, "total", row.target, 0).first->second;
-    total.before += row.before * row.uses;
-    total.after += row.after * row.uses;
+    total.before += row.before * static_cast<double>(row.uses);
+    total.after += row.after * static_cast<double>(row.uses);
     total.measured += row.measured;
   }
   out << absl::StrFormat("%-*s  %-15s %4s %10s %10s %8s %8s\n", width, "task",

@@ -92,12 +92,25 @@ absl::StatusOr<Program> Compile(const Function& function,
   return Compile(graph, target, defaults);
 }
 
+absl::StatusOr<std::map<const Task*, LowerOptions>> LowerOptionsOf(
+    const TaskGraph& graph, const Target& target) {
+  std::map<const Task*, LowerOptions> asked;
+  const auto note = [&](const Task& task, const LowerOptions& how) {
+    asked[&task] = how;
+    return Kernel{{}, task.sizes, Block({})};
+  };
+  ABSL_RETURN_IF_ERROR(
+      BuildProgram(graph.function, note, OptionsFor(target, 1)).status());
+  return asked;
+}
+
 absl::StatusOr<Program> CompileTask(const Task& task, const Schedule& steps,
-                                    const Target& target, int max_threads) {
+                                    const Target& target, int max_threads,
+                                    const LowerOptions& options) {
   const auto lower = [&](const Task& alone, const LowerOptions& how) {
     return target.Lower(alone, steps, how);
   };
-  return BuildProgram(FunctionOfTask(task), lower,
+  return BuildProgram(FunctionOfTask(task, options.in_place), lower,
                       OptionsFor(target, max_threads));
 }
 

@@ -1,6 +1,7 @@
 #ifndef KILN_GENERATOR_COMPILE_COMPILE_H_
 #define KILN_GENERATOR_COMPILE_COMPILE_H_
 
+#include <map>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -32,10 +33,15 @@ absl::StatusOr<Program> Compile(const TaskGraph& graph, const Target& target,
 // The whole pipeline for a front end's function, with default schedules.
 absl::StatusOr<Program> Compile(const Function& function, const Target& target);
 
-// The program for FunctionOfTask(task) under one schedule.
+// What Compile asks of the lowering of each of the function's own tasks.
+absl::StatusOr<std::map<const Task*, LowerOptions>> LowerOptionsOf(
+    const TaskGraph& graph, const Target& target);
+
+// The program for FunctionOfTask(task, options.in_place) under one schedule.
 absl::StatusOr<Program> CompileTask(const Task& task, const Schedule& steps,
                                     const Target& target,
-                                    int max_threads = kDefaultMaxThreads);
+                                    int max_threads = kDefaultMaxThreads,
+                                    const LowerOptions& options = {});
 
 // What Compile runs, in order, as the manifest lists it.
 std::vector<TaskInfo> DescribeTasks(const TaskGraph& graph,

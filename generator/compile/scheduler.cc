@@ -58,6 +58,14 @@ std::string Describe(const ScheduleEntry& entry) {
                       "\" ");
 }
 
+std::string Shadowing(const Task& task, const Target& target,
+                      const Choice& choice) {
+  return absl::StrCat(
+      "is shadowed for ", task.name, " on ", target.name(), " by the ",
+      choice.source == Choice::Source::kRecord ? "record" : "schedule", " at ",
+      choice.where);
+}
+
 // Whether the steps do what the stage's built-in rule asks. Those that only
 // forbid something are always obeyed.
 bool Obeys(const Schedule& steps, const Stage& stage) {
@@ -184,6 +192,12 @@ void Scheduler::ChooseByRules(const Task& task, const Target& target,
     if (const int rule = FindRule(task, stage, target); rule >= 0) {
       entries_[rule].used = true;
       if (choice.where.empty()) choice.where = entries_[rule].where;
+      // A record that came from tuning the rule is no surprise.
+      if (choice.record != nullptr && !Follows(choice.steps, entries_[rule])) {
+        noticed_.insert(absl::StrCat(entries_[rule].where,
+                                     ": warning: ", Describe(entries_[rule]),
+                                     Shadowing(task, target, choice)));
+      }
     } else if (!stage.rule.empty() && !target.HasRule(stage.rule)) {
       note("there is no rule \"", stage.rule, "\" for `",
            WithAliases(task, stage.name()), "`");
@@ -229,10 +243,7 @@ Choice Scheduler::Choose(const Task& task, const Target& target) {
     schedules.front()->used = true;
   }
   for (Entry* entry : schedules) {
-    entry->shadow = absl::StrCat(
-        "is shadowed for ", task.name, " on ", target.name(), " by the ",
-        choice.source == Choice::Source::kRecord ? "record" : "schedule",
-        " at ", choice.where);
+    entry->shadow = Shadowing(task, target, choice);
     if (choice.source == Choice::Source::kRecord) {
       noticed_.insert(absl::StrCat(
           entry->where, ": warning: ", Describe(*entry), entry->shadow));

@@ -92,7 +92,8 @@ void VisitNodes(const std::vector<Node>& nodes,
   }
 }
 
-Function FunctionOfTask(Task task) {
+Function FunctionOfTask(Task task,
+                        const std::map<std::string, std::string>& in_place) {
   Function function;
   function.name = task.name;
   function.sizes = task.outer_sizes = task.sizes;
@@ -101,9 +102,16 @@ Function FunctionOfTask(Task task) {
     return Argument{name, {name, tensor.type, tensor.shape}};
   };
   for (const TaskInput& input : task.inputs) {
-    if (!input.constant) function.inputs.push_back(outer(input.tensor));
+    if (input.constant) continue;
+    for (const auto& [output, old] : in_place) {
+      if (old != input.tensor.name) continue;
+      function.updates.push_back({static_cast<int>(function.inputs.size()),
+                                  task.outer_tensors.at(output)});
+    }
+    function.inputs.push_back(outer(input.tensor));
   }
   for (const Tensor& output : task.outputs) {
+    if (in_place.contains(output.name)) continue;
     function.outputs.push_back(outer(output));
   }
   function.nodes.push_back({std::move(task)});

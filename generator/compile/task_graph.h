@@ -33,8 +33,10 @@ void VisitNodes(const std::vector<Node>& nodes,
                 absl::FunctionRef<void(const Node&)> visit);
 
 // A fused function that runs `task` alone. It takes the inputs that are not
-// constants.
-Function FunctionOfTask(Task task);
+// constants. An output that `in_place` maps to an input, as in LowerOptions,
+// updates that input instead; the updates are in the inputs' order.
+Function FunctionOfTask(
+    Task task, const std::map<std::string, std::string>& in_place = {});
 
 }  // namespace kiln
 

@@ -95,6 +95,30 @@ bool ConditionHolds(const ScheduleEntry& entry, const Task& task,
          });
 }
 
+bool Follows(const Schedule& steps, const ScheduleEntry& rule) {
+  const auto same = [&](const Step& step, const Step& wanted) {
+    if (step.action != wanted.action ||
+        step.operands.size() != wanted.operands.size()) {
+      return false;
+    }
+    for (size_t i = 0; i < step.operands.size(); ++i) {
+      const Operand& operand = step.operands[i];
+      const auto allows = [&](const Knob& knob) {
+        return &rule.steps[knob.step] == &wanted && knob.operand == i &&
+               std::ranges::count(knob.choices, operand) > 0;
+      };
+      if (std::holds_alternative<int64_t>(operand) &&
+          operand != wanted.operands[i] &&
+          std::ranges::none_of(rule.knobs, allows)) {
+        return false;
+      }
+    }
+    return true;
+  };
+  return std::ranges::search(steps, rule.steps, same).size() ==
+         rule.steps.size();
+}
+
 void ScheduleSpace::AddRule(const ScheduleEntry& rule, const Task& task,
                             const Stage& self) {
   std::set<std::string> taken;

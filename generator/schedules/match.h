@@ -20,6 +20,10 @@ namespace kiln {
 bool ConditionHolds(const ScheduleEntry& entry, const Task& task,
                     const Stage* self = nullptr);
 
+// Whether `steps` has those of `rule` in a row, with numbers that its knobs
+// allow. Names are not compared.
+bool Follows(const Schedule& steps, const ScheduleEntry& rule);
+
 // Steps with positional names, and the ways in which a tuner may vary them.
 struct ScheduleSpace {
   Schedule steps;  // with every knob at its first choice

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <random>
@@ -28,6 +29,7 @@
 #include "generator/tune/search.h"
 #include "generator/tune/spot_check.h"
 #include "ir/array.h"
+#include "ir/graph.h"
 #include "ir/reference/compare.h"
 #include "ir/reference/random_inputs.h"
 #include "ir/step.h"
@@ -61,12 +63,12 @@ constexpr double kUntimed = std::numeric_limits<double>::infinity();
 }  // namespace
 
 TaskTuner::TaskTuner(Workshop& shop, const Task& task, const Target& target,
-                     Substitution sizes, int64_t other_bytes)
+                     Surroundings around)
     : shop_(shop),
       task_(task),
       target_(target),
-      sizes_(std::move(sizes)),
-      other_bytes_(other_bytes) {}
+      around_(std::move(around)),
+      alone_(FunctionOfTask(task, around_.lowering.in_place)) {}
 
 void TaskTuner::Fail(Contender& contender, const std::string& reason,
                      const absl::Status& status) {
@@ -120,6 +122,21 @@ std::vector<TaskTuner::Contender> TaskTuner::Build(std::vector<Trial> trials,
   return contenders;
 }
 
+// A call gives its outputs, and then what it has updated in place.
+std::vector<Array> TaskTuner::InTaskOrder(
+    const std::vector<Array>& results) const {
+  std::map<std::string, Array> named;
+  auto next = results.begin();
+  for (const Argument& output : alone_.outputs) named[output.name] = *next++;
+  for (const Update& update : alone_.updates) named[update.tensor] = *next++;
+  std::vector<Array> ordered;
+  ordered.reserve(results.size());
+  for (const Tensor& output : task_.outputs) {
+    ordered.push_back(named.at(task_.outer_tensors.at(output.name)));
+  }
+  return ordered;
+}
+
 void TaskTuner::Check(Contender& contender) {
   if (contender.binary == nullptr) return;
   const absl::StatusOr<std::vector<Array>> outputs =
@@ -127,7 +144,7 @@ void TaskTuner::Check(Contender& contender) {
   if (!outputs.ok()) return FailCall(contender, outputs.status());
   absl::Status same;
   if (expected_.empty()) {
-    same = SpotCheck(task_, inputs_, *outputs, sizes_);
+    same = SpotCheck(task_, inputs_, InTaskOrder(*outputs), around_.sizes);
     expected_ = *outputs;
   }
   for (size_t i = 0; i < expected_.size(); ++i) {
@@ -217,15 +234,15 @@ void TaskTuner::PlanSearch() {
 }
 
 absl::Status TaskTuner::Start(const Choice& in_force, bool resumed) {
-  inputs_ = RandomInputs(task_, sizes_);
+  inputs_ = RandomInputs(task_, around_.sizes);
   std::vector<Array> passed;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!task_.inputs[i].constant) passed.push_back(inputs_[i]);
   }
   ABSL_ASSIGN_OR_RETURN(Arguments arguments,
-                        Arguments::Bind(FunctionOfTask(task_), passed, sizes_));
+                        Arguments::Bind(alone_, passed, around_.sizes));
   workload_ = std::make_shared<Workload>(std::move(arguments), target_.gpu(),
-                                         other_bytes_);
+                                         around_.other_bytes);
 
   std::vector<Trial> trials = {{in_force.steps}};
   if (in_force.source != Choice::Source::kDefault) {

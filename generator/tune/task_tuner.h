@@ -20,6 +20,8 @@
 #include "generator/tune/measurer.h"
 #include "generator/tune/search.h"
 #include "ir/array.h"
+#include "ir/graph.h"
+#include "ir/lower/lower.h"
 #include "ir/step.h"
 #include "ir/task.h"
 #include "ir/visit.h"
@@ -54,13 +56,19 @@ struct Workshop {
   std::map<std::string, Failures> failures = {};
 };
 
+// How a task is called inside its function.
+struct Surroundings {
+  Substitution sizes = {};  // all of the task's
+  int64_t other_bytes = 0;  // as in Workload
+  LowerOptions lowering = {};
+};
+
 // Looks for the fastest schedule of one task on one target. Its errors are for
 // what ends that search; a candidate that fails is only counted.
 class TaskTuner {
  public:
-  // `sizes` gives all of the task's, and `other_bytes` is as in Workload.
   TaskTuner(Workshop& shop, const Task& task, const Target& target,
-            Substitution sizes, int64_t other_bytes);
+            Surroundings around);
 
   // Checks the default schedule against the reference and times `in_force`, or
   // the default if that fails. kUnimplemented means that the worker's CPU
@@ -86,6 +94,7 @@ class TaskTuner {
 
   std::vector<Contender> Build(std::vector<Trial> trials, absl::Duration limit,
                                absl::Time deadline);
+  std::vector<Array> InTaskOrder(const std::vector<Array>& results) const;
   void Check(Contender& contender);
   double TakeTurn(Contender& contender, double budget);
   double Heat(const std::vector<Contender*>& field);
@@ -99,8 +108,8 @@ class TaskTuner {
   Workshop& shop_;
   const Task& task_;
   Target target_;
-  Substitution sizes_;
-  int64_t other_bytes_;
+  Surroundings around_;
+  Function alone_;
 
   std::vector<Array> inputs_;
   std::vector<Array> expected_;

@@ -11,6 +11,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -32,6 +33,7 @@
 #include "generator/tune/process.h"
 #include "generator/tune/search.h"
 #include "generator/tune/task_tuner.h"
+#include "ir/dtype.h"
 #include "ir/expr.h"
 #include "ir/graph.h"
 #include "ir/index.h"
@@ -63,8 +65,8 @@ struct Unit {
   int64_t other_bytes = 0;
   TunedTask row;
   std::unique_ptr<TaskTuner> tuner = nullptr;
-  std::map<std::string, int> uses = {};  // by function
-  double spent = kHeadStartSeconds;      // on searching
+  std::map<std::string, double> uses = {};  // by function
+  double spent = kHeadStartSeconds;         // on searching
   double recent_gain = 0;
 };
 
@@ -95,6 +97,17 @@ std::vector<int64_t> OtherBytes(const std::vector<const Task*>& tasks,
   return bytes;
 }
 
+// Adds how many times each task in `nodes` runs, at most, if they run `times`.
+void CountCalls(const std::vector<Node>& nodes, int64_t times,
+                std::map<const Task*, int64_t>& calls) {
+  for (const Node& node : nodes) {
+    if (const auto* task = std::get_if<Task>(&node.op)) calls[task] = times;
+    if (const auto* loop = std::get_if<LoopNode>(&node.op)) {
+      CountCalls(loop->body, times * Bound(loop->var.arg(0)), calls);
+    }
+  }
+}
+
 // Largest first.
 std::vector<Unit> UnitsOf(Job& job, const Target& target,
                           const TuneOptions& options) {
@@ -103,6 +116,8 @@ std::vector<Unit> UnitsOf(Job& job, const Target& target,
   for (const Function& function : job.functions) {
     const std::vector<const Task*> tasks = job.graph(function, target).tasks();
     const std::vector<int64_t> other_bytes = OtherBytes(tasks, target);
+    std::map<const Task*, int64_t> calls;
+    CountCalls(job.graph(function, target).function.nodes, 1, calls);
     for (size_t i = 0; i < tasks.size(); ++i) {
       if (!options.tasks.Matches(tasks[i]->name)) continue;
       const Choice choice = job.scheduler.Choose(*tasks[i], target);
@@ -114,14 +129,14 @@ std::vector<Unit> UnitsOf(Job& job, const Target& target,
                        choice,
                        other_bytes[i],
                        {tasks[i]->name, std::string(target.name())}});
-      } else {
-        ++all[it->second].row.uses;
       }
-      ++all[it->second].uses[function.name];
+      const int64_t uses = std::max<int64_t>(calls[tasks[i]], 1);
+      all[it->second].row.uses += uses;
+      all[it->second].uses[function.name] += static_cast<double>(uses);
     }
   }
   std::ranges::stable_sort(all, std::greater(), [](const Unit& unit) {
-    return CountPoints(*unit.task) * unit.row.uses;
+    return CountPoints(*unit.task) * static_cast<double>(unit.row.uses);
   });
   std::vector<Unit> share;
   for (size_t i = options.shard; i < all.size(); i += options.shards) {
@@ -148,6 +163,7 @@ class Tuner {
     for (const Target& target : job_.targets) {
       ABSL_ASSIGN_OR_RETURN(const bool runs, Runs(target));
       if (runs) {
+        ABSL_RETURN_IF_ERROR(NoteUpdates(target));
         std::ranges::move(UnitsOf(job_, target, options_),
                           std::back_inserter(units_));
       } else {
@@ -170,16 +186,36 @@ class Tuner {
   }
 
  private:
-  BinaryBuilder Compiler() const {
+  BinaryBuilder Compiler() {
     return [this](const Task& task, const Schedule& steps,
                   const Target& target) -> absl::StatusOr<Binary> {
-      ABSL_ASSIGN_OR_RETURN(const Program program,
-                            CompileTask(task, steps, target, job_.max_threads));
+      ABSL_ASSIGN_OR_RETURN(
+          const Program program,
+          CompileTask(task, steps, target, job_.max_threads, lowering_[&task]));
       ABSL_ASSIGN_OR_RETURN(std::string object,
                             ObjectOf(program, target, options_.tools,
                                      shop_.measurer.architecture()));
       return Binary{std::move(object), program.workspace_bytes()};
     };
+  }
+
+  // A task that updates a tensor in place is timed so, or a schedule that has
+  // to copy it would seem no slower.
+  absl::Status NoteUpdates(const Target& target) {
+    for (const Function& function : job_.functions) {
+      ABSL_ASSIGN_OR_RETURN(
+          auto asked, LowerOptionsOf(job_.graph(function, target), target));
+      lowering_.merge(asked);
+    }
+    // A position that is advanced in place would run out of range when timed.
+    for (auto& [task, options] : lowering_) {
+      for (const Tensor& output : task->outputs) {
+        if (output.type == DType::kI32 || output.type == DType::kI64) {
+          options.in_place.erase(output.name);
+        }
+      }
+    }
+    return absl::OkStatus();
   }
 
   bool TimeIsUp() const {
@@ -205,8 +241,8 @@ class Tuner {
     double after = 0;
     int measured = 0;
     for (const Unit& unit : units_) {
-      before += unit.row.before * unit.row.uses;
-      after += unit.row.after * unit.row.uses;
+      before += unit.row.before * static_cast<double>(unit.row.uses);
+      after += unit.row.after * static_cast<double>(unit.row.uses);
       measured += unit.row.measured;
     }
     options_.progress(absl::StrFormat(
@@ -277,9 +313,10 @@ class Tuner {
         !CheckSchedule(*unit.task, choice.steps, unit.target.gpu()).ok();
     if (!TimeIsUp() || broken) {
       ShowProgress(unit);
-      unit.tuner =
-          std::make_unique<TaskTuner>(shop_, *unit.task, unit.target,
-                                      SizesOf(*unit.task), unit.other_bytes);
+      unit.tuner = std::make_unique<TaskTuner>(
+          shop_, *unit.task, unit.target,
+          Surroundings{SizesOf(*unit.task), unit.other_bytes,
+                       lowering_[unit.task]});
       Update(unit, unit.tuner->Start(choice, WasMeasuredHere(unit)));
     }
     if (unit.row.failed) return absl::OkStatus();
@@ -341,6 +378,7 @@ class Tuner {
   const TuneOptions& options_;
   InterruptScope interrupts_;
   Workshop shop_;
+  std::map<const Task*, LowerOptions> lowering_;
   std::vector<Unit> units_;
   TuneReport report_;
 };

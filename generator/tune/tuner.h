@@ -44,7 +44,7 @@ struct TuneOptions {
 struct TunedTask {
   std::string name;
   std::string target;
-  int uses = 1;  // tasks with its key
+  int64_t uses = 0;  // calls of tasks with its key
   // For one call; 0 if it was not measured.
   double before = 0;
   double after = 0;

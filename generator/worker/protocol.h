@@ -17,7 +17,7 @@
 namespace kiln {
 
 // Changes with the protocol.
-inline constexpr std::string_view kWorkerGreeting = "kiln worker 1";
+inline constexpr std::string_view kWorkerGreeting = "kiln worker 2";
 
 enum class Request : uint8_t {
   // threads or 0, whether to look for a GPU
@@ -28,7 +28,8 @@ enum class Request : uint8_t {
   kReserve,  // bytes -> the address of memory for code, or 0
   kLoad,     // address, bytes to put there ->
   kRelease,  // address, bytes ->
-  // entry point, workspace bytes -> Outcome, the bytes of each output
+  // entry point, workspace bytes -> Outcome, the bytes of each output, then
+  // inout
   kRun,
   // entry point, workspace bytes, budget in ns, other bytes -> Outcome
   kTime,

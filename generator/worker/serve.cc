@@ -97,9 +97,10 @@ class Worker {
 
   Message Bind(CallData data) {
     outputs_.clear();
-    for (size_t i = 0; i < data.buffers.size(); ++i) {
-      if (data.buffers[i].role == CallData::Role::kOutput)
-        outputs_.push_back(i);
+    for (const auto role : {CallData::Role::kOutput, CallData::Role::kInout}) {
+      for (size_t i = 0; i < data.buffers.size(); ++i) {
+        if (data.buffers[i].role == role) outputs_.push_back(i);
+      }
     }
     harness_.emplace(std::move(data));
     return {};
