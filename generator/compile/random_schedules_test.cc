@@ -1,213 +1,168 @@
-// Whatever its steps, a schedule is refused with a reason or keeps the answer.
+// Whatever its graph and its steps, a kernel is refused with a reason or
+// matches the reference.
 //
 // KILN_SEEDS=<first>,<count> runs other seeds than the usual few, and prints
 // each case before it runs.
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <iostream>
-#include <random>
+#include <ranges>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "generator/compile/compile.h"
 #include "generator/compile/task_graph.h"
+#include "generator/compile/testing/dice.h"
+#include "generator/compile/testing/fenced_call.h"
+#include "generator/compile/testing/random_graph.h"
+#include "generator/compile/testing/random_schedule.h"
 #include "generator/run/executable.h"
 #include "gtest/gtest.h"
-#include "ir/lower/lower.h"
 #include "ir/reference/compare.h"
+#include "ir/reference/evaluate.h"
 #include "ir/reference/random_inputs.h"
-#include "ir/schedule/apply.h"
 #include "re2/re2.h"
 #include "testdata/cases/cases.h"
 
 namespace kiln {
 namespace {
 
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+auto Seeds(uint64_t count) {
+  uint64_t first = 0;
+  if (const char* seeds = std::getenv("KILN_SEEDS")) {
+    EXPECT_TRUE(RE2::FullMatch(seeds, R"((\d+),(\d+))", &first, &count));
+  }
+  return std::views::iota(first, first + count);
+}
 
-  size_t Below(size_t n) { return engine_() % n; }
-  template <typename T>
-  T Of(const std::vector<T>& options) {
-    return options[Below(options.size())];
+// The draws of one seed for one spec.
+class Trial {
+ public:
+  explicit Trial(uint64_t seed) : seed_(seed), dice_(seed) {}
+
+  Dice& dice() { return dice_; }
+
+  // Tries the whole function with its defaults, then other schedules on each of
+  // its tasks, or on one.
+  void Try(const Case& spec, bool every_task) {
+    const auto functions = spec.Read();
+    ASSERT_EQ(functions.status(), absl::OkStatus()) << spec.text;
+    const Function& function = functions->front();
+    const Target target = dice_.Of(Target::All());
+    const std::string title =
+        absl::StrCat("seed ", seed_, " on ", target.name(), "\n", spec.text);
+    Expect(title,
+           [&] { return Check(function, Compile(function, target), target); });
+    const auto graph = FormTasks(function, {.gpu = target.gpu()});
+    if (!graph.ok() || graph->tasks().empty()) return;
+    for (const Task* task :
+         every_task ? graph->tasks() : std::vector{dice_.Of(graph->tasks())}) {
+      TrySchedules(*task, target, title + CanonicalText(*task));
+    }
   }
 
  private:
-  std::mt19937_64 engine_;
-};
-
-std::vector<std::string> LoopsOf(const PlannedStage& stage) {
-  std::vector<std::string> loops;
-  loops.reserve(stage.order.size());
-  for (const int loop : stage.order) loops.push_back(stage.loops[loop].name);
-  if (loops.empty()) loops.emplace_back("none");
-  return loops;
-}
-
-// A step that names things that exist, and may or may not be legal. Those that
-// must come first are drawn while `progress` is small.
-Step RandomStep(const Plan& plan, Dice& dice, const std::string& name,
-                double progress) {
-  const PlannedStage& stage = plan.stages[dice.Below(plan.stages.size())];
-  const std::vector<const PlannedStage*> readers = plan.Readers(stage);
-  const PlannedStage& other = readers.empty() || dice.Below(4) == 0
-                                  ? plan.stages[dice.Below(plan.stages.size())]
-                                  : *dice.Of(readers);
-  std::vector<std::string> loops = LoopsOf(stage);
-  const size_t at = dice.Below(loops.size());
-  const std::string loop = loops[at];
-  const auto factor = dice.Of<int64_t>({1, 2, 3, 4, 4, 5, 8, 8, 16});
-  const std::vector<Expr> reads = stage.reads();
-  const std::string tensor = reads.empty() ? "none" : dice.Of(reads).name();
-  std::vector<Operand> shuffled;
-  std::vector<Operand> layout = {stage.name()};
-  for (std::vector<std::string> left = loops; !left.empty();) {
-    const auto it = left.begin() + static_cast<int>(dice.Below(left.size()));
-    shuffled.emplace_back(*it);
-    const int position = stage.PositionOf(*it);
-    if (position >= 0 && !stage.loops[stage.order[position]].domain) {
-      layout.emplace_back(*it);
-    }
-    left.erase(it);
-  }
-  if (progress < 0.15) {
-    return dice.Of<Step>(
-        {{{}, "inline", {stage.name()}},
-         {{}, "inline", {stage.name()}},
-         {{name}, "cache", {stage.name(), tensor}},
-         {{}, "merge", {stage.name(), dice.Of<int64_t>({1, 1, 2})}},
-         {{}, "merge", {tensor, dice.Of<int64_t>({1, 1, 2})}},
-         {{name}, "rfactor", {loop, factor}},
-         {{name}, "online", {stage.name(), factor}},
-         {{name}, "widen", {stage.name(), tensor}},
-         {{name, name + "a", name + "b", name + "c", name + "d"},
-          "winograd",
-          {stage.name(), dice.Of<int64_t>({2, 4})}}});
-  }
-  if (progress < 0.5) {
-    return dice.Of<Step>(
-        {{{name + "o", name + "i"}, "split", {loop, factor}},
-         {{name + "o", name + "i"}, "split", {loop, factor}},
-         {{name}, "fuse", {loop, loops[(at + 1) % loops.size()]}},
-         {{}, "reorder", shuffled}});
-  }
-  const std::vector<std::string> others = LoopsOf(other);
-  const std::string place = dice.Of(others);
-  return dice.Of<Step>(
-      {{{}, "unroll", {loop}},
-       {{}, "vectorize", {loops.back()}},
-       {{}, "vectorize", {loops[loops.size() - 1 - std::min<size_t>(at, 1)]}},
-       {{}, "parallel", {loops.front()}},
-       {{}, "tensorize", {loops.back(), "dot"}},
-       {{}, "compute_at", {stage.name(), place}},
-       {{}, "compute_at", {stage.name(), place}},
-       {{}, "store_at", {stage.name(), others.front()}},
-       {{}, "compute_with", {loop, others[std::min(at, others.size() - 1)]}},
-       {{}, "layout", layout},
-       {{}, "prefetch", {loop, tensor, factor}}});
-}
-
-// Keeps each of many random steps with which the schedule is still accepted.
-Schedule RandomSchedule(const Task& task, Dice& dice) {
-  const size_t attempts = 12 + 6 * task.stages.size();
-  Schedule schedule;
-  Plan plan = StartPlan(task, /*gpu=*/false);
-  for (size_t i = 0; i < attempts; ++i) {
-    schedule.push_back(
-        RandomStep(plan, dice, absl::StrCat("s", i),
-                   static_cast<double>(i) / static_cast<double>(attempts)));
-    if (const absl::Status status = CheckSchedule(task, schedule);
-        status.ok()) {
-      EXPECT_TRUE(ApplyStep(plan, schedule.back()).ok());
-    } else {
-      EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
-      schedule.pop_back();
-    }
-  }
-  return schedule;
-}
-
-absl::Status Check(const Task& task, const Schedule& schedule,
-                   const Target& target, bool evaluate, Dice& dice) {
-  const Function function = FunctionOfTask(task);
-  ABSL_ASSIGN_OR_RETURN(Program program, CompileTask(task, schedule, target));
-  ABSL_ASSIGN_OR_RETURN(const Executable executable,
-                        Executable::Load(function, std::move(program), target,
-                                         {.evaluate = evaluate}));
-  Substitution sizes;
-  for (const Expr size : function.sizes) {
-    const auto [least, bound] = size.bounds();
-    sizes.emplace_back(
-        size,
-        Index(least + static_cast<int64_t>(dice.Below(bound - least + 1))));
-  }
-  const std::vector<Array> inputs = RandomInputs(function, sizes);
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Array> results,
-                        executable.Run(inputs, sizes, {.threads = 2}));
-  return CheckFunction(function, inputs, results, sizes);
-}
-
-void CheckSeed(Case spec, uint64_t seed) {
-  Dice dice(seed);
-  std::string sizes;
-  for (const char* name : {"M", "N", "K"}) {
-    const int size =
-        dice.Of<int>({1, 2, 3, 5, 7, 8, 9, 12, 13, 16, 17, 25, 33});
-    absl::StrAppend(&sizes, " ", name, " = ", size);
-    spec.text = absl::StrReplaceAll(spec.text,
-                                    {{absl::StrCat(name, " = 1\n"),
-                                      absl::StrCat(name, " = ", size, "\n")}});
-  }
-  const auto functions = spec.Read();
-  ASSERT_TRUE(functions.ok()) << functions.status();
-  const auto graph = FormTasks(functions->front(), {});
-  ASSERT_TRUE(graph.ok()) << graph.status();
-  std::vector<Target> targets = Target::All();
-  std::erase_if(targets, [](const Target& target) { return target.gpu(); });
-
-  for (const Task* task : graph->tasks()) {
-    const Target target = dice.Of(targets);
-    for (const Schedule& schedule :
-         {dice.Of(target.Candidates(*task, seed % 2 == 0 ? 1 : 6)).schedule,
-          RandomSchedule(*task, dice), RandomSchedule(*task, dice)}) {
-      // Machine code takes longer to make, and the evaluator sees more.
-      const bool evaluate = dice.Below(4) > 0;
-      std::string text =
-          absl::StrCat("seed ", seed, sizes, " on ", target.name(),
-                       evaluate ? ", evaluated\n" : "\n", CanonicalText(*task));
-      for (const Step& step : schedule)
+  void TrySchedules(const Task& task, const Target& target,
+                    const std::string& title) {
+    for (int i = seed_ % 4 == 0 ? 0 : 1; i < 3; ++i) {
+      const absl::StatusOr<Schedule> schedule =
+          i == 0 ? dice_.Of(target.Candidates(task, 6)).schedule
+                 : RandomSchedule(task, target, dice_);
+      ASSERT_EQ(schedule.status(), absl::OkStatus()) << title;
+      std::string text = title;
+      for (const Step& step : *schedule)
         absl::StrAppend(&text, ToString(step), "\n");
-      // A crash then leaves the case behind it.
-      if (std::getenv("KILN_SEEDS") != nullptr) std::cerr << text;
-      const absl::Status status =
-          Check(*task, schedule, target, evaluate, dice);
-      ASSERT_TRUE(status.ok()) << status << "\n" << text;
+      Expect(text, [&] {
+        absl::StatusOr<Program> program = CompileTask(task, *schedule, target);
+        // Only a GPU's last passes can still refuse it.
+        return target.gpu() && absl::IsInvalidArgument(program.status())
+                   ? absl::OkStatus()
+                   : Check(FunctionOfTask(task), std::move(program), target);
+      });
     }
   }
-}
+
+  static void Expect(const std::string& text,
+                     absl::FunctionRef<absl::Status()> check) {
+    // A crash then leaves the case behind it.
+    if (std::getenv("KILN_SEEDS") != nullptr) std::cerr << text;
+    EXPECT_EQ(check(), absl::OkStatus()) << text;
+  }
+
+  absl::Status Check(const Function& function, absl::StatusOr<Program> program,
+                     const Target& target) {
+    ABSL_RETURN_IF_ERROR(program.status());
+    // Machine code takes longer to make, and the evaluator sees more.
+    const bool evaluate = target.gpu() || dice_.Below(3) > 0;
+    ABSL_ASSIGN_OR_RETURN(const Executable executable,
+                          Executable::Load(function, *std::move(program),
+                                           target, {.evaluate = evaluate}));
+    Substitution sizes;
+    for (const Expr size : function.sizes) {
+      const auto [least, bound] = size.bounds();
+      sizes.emplace_back(
+          size,
+          Index(least + static_cast<int64_t>(dice_.Below(bound - least + 1))));
+    }
+    const std::vector<Array> inputs = RandomInputs(function, sizes);
+    ABSL_ASSIGN_OR_RETURN(Arguments arguments,
+                          Arguments::Bind(function, inputs, sizes));
+    const absl::StatusOr<std::vector<Array>> results =
+        evaluate ? executable.Run(inputs, sizes)
+                 : CallFenced(executable.code(), std::move(arguments),
+                              dice_.Below(3) > 0);
+    // No index is in range for an empty axis.
+    if (absl::IsOutOfRange(
+            EvaluateFunction(function, inputs, sizes).status()) &&
+        (results.ok() || absl::IsOutOfRange(results.status()))) {
+      return absl::OkStatus();
+    }
+    ABSL_RETURN_IF_ERROR(results.status())
+        << (evaluate ? "evaluated" : "native");
+    ABSL_RETURN_IF_ERROR(CheckFunction(function, inputs, *results, sizes))
+        << (evaluate ? "evaluated" : "native");
+    return absl::OkStatus();
+  }
+
+  uint64_t seed_;
+  Dice dice_;
+};
 
 class RandomSchedules : public testing::TestWithParam<Case> {};
 
 TEST_P(RandomSchedules, KeepTheAnswer) {
-  uint64_t first = 0;
-  uint64_t count = 4;
-  if (const char* seeds = std::getenv("KILN_SEEDS")) {
-    ASSERT_TRUE(RE2::FullMatch(seeds, R"((\d+),(\d+))", &first, &count));
-  }
-  for (uint64_t seed = first; seed < first + count && !HasFailure(); ++seed) {
-    CheckSeed(GetParam(), seed);
+  for (const uint64_t seed : Seeds(3)) {
+    Trial trial(seed * 1000 + GetParam().text.size());
+    Case spec = GetParam();
+    for (const char* name : {"M", "N", "K"}) {
+      const int size =
+          trial.dice().Of<int>({1, 2, 3, 5, 7, 8, 9, 12, 13, 16, 17, 25, 33});
+      absl::StrReplaceAll({{absl::StrCat(name, " = 1\n"),
+                            absl::StrCat(name, " = ", size, "\n")}},
+                          &spec.text);
+    }
+    trial.Try(spec, /*every_task=*/true);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(, RandomSchedules,
                          testing::ValuesIn(ReadCases({"schedules"})),
                          testing::PrintToStringParamName());
+
+TEST(RandomGraphs, MatchTheReference) {
+  for (const uint64_t seed : Seeds(100)) {
+    Trial trial(seed);
+    const absl::StatusOr<Case> spec = RandomGraph(trial.dice());
+    ASSERT_EQ(spec.status(), absl::OkStatus()) << "seed " << seed;
+    trial.Try(*spec, /*every_task=*/false);
+  }
+}
 
 }  // namespace
 }  // namespace kiln
