@@ -22,6 +22,7 @@
 #include "generator/compile/testing/fenced_call.h"
 #include "generator/compile/testing/random_graph.h"
 #include "generator/compile/testing/random_schedule.h"
+#include "generator/quantize/quantize.h"
 #include "generator/run/executable.h"
 #include "gtest/gtest.h"
 #include "ir/reference/compare.h"
@@ -53,7 +54,8 @@ class Trial {
   void Try(const Case& spec, bool every_task) {
     const auto functions = spec.Read();
     ASSERT_EQ(functions.status(), absl::OkStatus()) << spec.text;
-    const Function& function = functions->front();
+    // The reference has no value for a symbolic op.
+    const Function function = Legalize(functions->front()).value();
     const Target target = dice_.Of(Target::All());
     const std::string title =
         absl::StrCat("seed ", seed_, " on ", target.name(), "\n", spec.text);

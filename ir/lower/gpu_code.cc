@@ -42,6 +42,11 @@ Stmt CombineMarks(const Nest& nest, std::vector<Access> accumulators,
     marks.push_back(Evaluate(
         Call(std::string(kCombineMark), DType::kBool, 1, operands,
              {static_cast<int64_t>(level.kind), std::ssize(accumulators)})));
+    // Each thread of the other axes combines a set of its own.
+    for (const Level& other : std::span(nest.path).subspan(nest.own)) {
+      if (&other == &level || !IsThreadFold(other)) continue;
+      marks.back() = For(other.var, other.var.arg(0), other.kind, marks.back());
+    }
   }
   return Block(std::move(marks));
 }

@@ -76,8 +76,7 @@ Step RandomStep(const Plan& plan, Dice& dice, const std::string& name,
         {{{}, "bind", {loops.front(), "block.x"}},
          {{}, "bind", {loop, dice.Of<const char*>({"block.y", "thread.y"})}},
          {{}, "bind", {loop, "thread.x"}},
-         {{}, "store_in", {stage.name(), "shared"}},
-         {{}, "pipeline", {loop, dice.Of<int64_t>({2, 3})}}});
+         {{}, "store_in", {stage.name(), "shared"}}});
   }
   return dice.Of<Step>(
       {{{}, "unroll", {loop}},

@@ -40,7 +40,7 @@ Pattern PatternOf(const Grid& grid, const Access& access) {
     const bool is_other =
         (e.Is(Op::kVar) || e.Is(Op::kSize) || e.Is(Op::kCheckedIndex)) &&
         grid.AxesIn(e).none();
-    return is_other ? Index(0) : e;
+    return is_other ? Broadcast(Index(0), e.lanes()) : e;
   });
   Pattern pattern{
       .bytes = std::min(kVectorBytes, access.lanes * ByteSize(access.type))};
