@@ -1,115 +1,19 @@
 #include "generator/passes/skip_masked.h"
 
-#include <algorithm>
-#include <optional>
-#include <string>
 #include <variant>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "generator/passes/walk.h"
-#include "ir/index.h"
-#include "ir/visit.h"
+#include "ir/masked_terms.h"
 
 namespace kiln {
-namespace {
-
-// Wherever `kept` is false, an expression is the constant `outside`.
-struct Mask {
-  Expr kept;
-  Expr outside;
-};
-
-// A masked position contributes nothing, whatever it is combined with.
-Expr OutsideAfter(Expr e, size_t operand, Expr outside) {
-  const Expr other =
-      e.args().back() == e.arg(operand) ? e.arg(0) : e.args().back();
-  const bool lowest = outside == Lowest(outside.type());
-  const bool scales = e.Is(Op::kMul) || (e.Is(Op::kDiv) && operand == 0);
-  if (e.Is(Op::kCast))
-    return IsFloat(e.type()) ? Cast(e.type(), outside) : Expr();
-  if (!lowest) return scales ? outside : Expr();
-  if (e.Is(Op::kExp)) return Like(e, 0);
-  const bool stays = e.Is(Op::kAdd) || (e.Is(Op::kSub) && operand == 0) ||
-                     (scales && other.Is(Op::kConstant) && other.real() > 0);
-  return stays ? outside : Expr();
-}
-
-class Skipper {
- public:
-  void Visit(Stage& stage) {
-    if (stage.values.size() != 1 || !IsFloat(stage.values[0].type())) return;
-    known_.clear();
-    const std::optional<Mask> mask = MaskOf(stage.values[0]);
-    if (!mask) return;
-    if (stage.kind == StageKind::kMap) {
-      maps_[stage.name()] = {stage.axes, *mask};
-    } else if (stage.kind == StageKind::kReduce &&
-               mask->outside == stage.combiner.identity[0]) {
-      Shorten(stage, mask->kept);
-    }
-  }
-
- private:
-  struct MaskedMap {
-    std::vector<Expr> axes;
-    Mask mask;
-  };
-
-  std::optional<Mask> MaskOf(Expr e) {
-    if (!IsFloat(e.type())) return std::nullopt;
-    if (const auto it = known_.find(e); it != known_.end()) return it->second;
-    const std::optional<Mask> mask = Derive(e);
-    return known_[e] = mask;
-  }
-
-  std::optional<Mask> Derive(Expr e) {
-    if (e.Is(Op::kRead)) {
-      const auto it = maps_.find(e.name());
-      if (it == maps_.end() || IsGather(e)) return std::nullopt;
-      const auto& [axes, mask] = it->second;
-      return Mask{Substitute(mask.kept, Zip(axes, e.args())), mask.outside};
-    }
-    if (e.Is(Op::kSelect)) {
-      if (e.arg(0).node().reads_memory) return std::nullopt;
-      if (e.arg(2) == Lowest(e.type())) return Mask{e.arg(0), e.arg(2)};
-      if (e.arg(1) == Lowest(e.type())) return Mask{Not(e.arg(0)), e.arg(1)};
-      return std::nullopt;
-    }
-    for (size_t i = 0; i < e.args().size(); ++i) {
-      const std::optional<Mask> mask = MaskOf(e.arg(i));
-      if (!mask) continue;
-      if (const Expr outside = OutsideAfter(e, i, mask->outside)) {
-        return Mask{mask->kept, outside};
-      }
-    }
-    return std::nullopt;
-  }
-
-  // Only where no line is masked whole, since a softmax of that is NaN.
-  static void Shorten(Stage& stage, Expr kept) {
-    if (!kept.Is(Op::kLe) || kept.arg(0).type() != DType::kIndex) return;
-    for (DomainAxis& axis : stage.domain) {
-      const Expr end = kept.arg(1) - kept.arg(0) + axis.var + 1;
-      const auto in_end = [&](Expr var) { return Uses(end, var); };
-      if (end.bounds().min >= 1 &&
-          std::ranges::none_of(stage.domain, in_end, &DomainAxis::var)) {
-        axis.extent = Min(axis.extent, end);
-      }
-    }
-  }
-
-  absl::flat_hash_map<std::string, MaskedMap> maps_;
-  absl::flat_hash_map<Expr, std::optional<Mask>> known_;
-};
-
-}  // namespace
 
 Function SkipMaskedTerms(Function function) {
-  Skipper skipper;
+  std::vector<Stage*> stages;
   for (Node* node : AllNodes(function.nodes)) {
-    if (auto* stage = std::get_if<Stage>(&node->op)) skipper.Visit(*stage);
+    if (auto* stage = std::get_if<Stage>(&node->op)) stages.push_back(stage);
   }
+  EndBeforeMaskedTerms(stages);
   return function;
 }
 

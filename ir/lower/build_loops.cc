@@ -10,6 +10,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "ir/lower/box_code.h"
+#include "ir/lower/carry.h"
 #include "ir/lower/gpu_code.h"
 
 namespace kiln {
@@ -167,7 +168,10 @@ absl::StatusOr<Stmt> BuildLoops(const Plan& plan, const Bounds& bounds,
     }
     all.push_back(all.size());
   }
-  return Builder(plan, bounds, notes).Body(all, 0);
+  ABSL_RETURN_IF_ERROR(CheckCarries(plan, bounds));
+  if (!plan.gpu) return Builder(plan, bounds, notes).Body(all, 0);
+  return Builder(plan, FillWholeTiles(bounds, notes.lengths), notes)
+      .Body(all, 0);
 }
 
 }  // namespace kiln

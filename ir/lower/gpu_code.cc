@@ -4,6 +4,8 @@
 #include <ranges>
 #include <span>
 
+#include "ir/index.h"
+#include "ir/lower/carry.h"
 #include "ir/schedule/marks.h"
 #include "ir/visit.h"
 
@@ -16,6 +18,36 @@ constexpr int64_t kMostGrowth = 4;
 
 bool IsThreadFold(const Level& level) {
   return level.domain && IsThread(level.kind) && level.limit() > 1;
+}
+
+// Whether the turns of the loops over the stage's axes, edges ignored, store to
+// different elements of a shared buffer.
+bool HasPlaceForEachTurn(const Nest& nest, const Storage& storage) {
+  const Expr index = storage.At(nest.AxisValues()).index;
+  Linear sum = ToLinear(index);
+  std::vector<Expr> vars;
+  for (const Level& level : std::span(nest.path).subspan(nest.own)) {
+    if (!level.domain && level.limit() > 1) vars.push_back(level.var);
+  }
+  if (storage.buffer().memory != Memory::kShared || sum.constant != 0 ||
+      !std::ranges::is_permutation(sum.terms, vars, {}, &Term::atom)) {
+    return false;
+  }
+  std::ranges::sort(sum.terms, {}, &Term::coefficient);
+  int64_t taken = 1;
+  for (const auto& [var, stride] : sum.terms) {
+    if (stride < taken) return false;
+    taken += stride * Bound(var);
+  }
+  return taken <= storage.buffer().elements;
+}
+
+bool SharesAnAxis(const Nest& nest, const Bounds& bounds) {
+  size_t axis = nest.own;
+  while (axis < nest.path.size() && nest.path[axis].domain) ++axis;
+  return std::ranges::any_of(bounds.stages, [&](const BoundStage& other) {
+    return &other.nest != &nest && CommonLevels(nest, other.nest) > axis;
+  });
 }
 
 }  // namespace
@@ -74,6 +106,27 @@ bool CanOverrun(const Stage& stage, const std::vector<Expr>& values,
   }
   lengths = std::move(raised);
   return true;
+}
+
+Bounds FillWholeTiles(Bounds bounds, std::map<std::string, int64_t>& lengths) {
+  for (auto& [nest, stored_inside] : bounds.stages) {
+    const Stage& stage = nest.planned->stage;
+    if ((stage.kind != StageKind::kMap && stage.kind != StageKind::kReduce) ||
+        stored_inside != nest.own || SharesAnAxis(nest, bounds) ||
+        !HasPlaceForEachTurn(nest, bounds.storage.at(stage.name()))) {
+      continue;
+    }
+    std::vector<Expr> values = LowerFinish(nest, bounds.storage);
+    for (const Expr value : stage.values) {
+      values.push_back(LowerValue(value, nest.values, bounds.storage));
+    }
+    if (!CanOverrun(stage, values, bounds.storage, lengths)) continue;
+    nest.axes_guard = Bool(true);
+    for (Level& level : std::span(nest.path).subspan(nest.own)) {
+      if (!level.domain) level.extent = level.var.arg(0);
+    }
+  }
+  return bounds;
 }
 
 }  // namespace kiln

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/loops.h"
+#include "ir/lower/bounds.h"
 #include "ir/lower/nest.h"
 #include "ir/lower/storage.h"
 
@@ -28,6 +29,10 @@ Stmt CombineMarks(const Nest& nest, std::vector<Access> accumulators,
 bool CanOverrun(const Stage& stage, const std::vector<Expr>& values,
                 const StorageMap& storage,
                 std::map<std::string, int64_t>& lengths);
+
+// Drops the edges of each stage that can overrun them, and whose buffer has a
+// place for every turn of its loops. What it computes there is never used.
+Bounds FillWholeTiles(Bounds bounds, std::map<std::string, int64_t>& lengths);
 
 }  // namespace kiln
 

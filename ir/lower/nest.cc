@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "ir/schedule/carry.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -72,6 +73,20 @@ Expr WithoutQuotient(Expr room, Expr var) {
     }
   }
   return room;
+}
+
+// Whether no loop that `loop` has become is at a position that `moves`.
+bool IsFixed(const PlannedStage& stage, int loop,
+             absl::FunctionRef<bool(int)> moves) {
+  for (const LoopRelation& r : stage.relations) {
+    if (r.factor > 0 && r.whole == loop) {
+      return IsFixed(stage, r.outer, moves) && IsFixed(stage, r.inner, moves);
+    }
+    if (r.factor == 0 && (r.outer == loop || r.inner == loop)) {
+      return IsFixed(stage, r.whole, moves);
+    }
+  }
+  return !moves(stage.PositionOf(stage.loops[loop].name));
 }
 
 // Shortens the stage's loops to stop at `edge`. Returns whether that is enough.
@@ -151,7 +166,10 @@ std::vector<VarSpan> Nest::Spans(absl::FunctionRef<bool(size_t)> moves) const {
       spans[r.whole] = {spans[r.outer].min * r.factor + spans[r.inner].min,
                         Min(spans[r.outer].max * r.factor + spans[r.inner].max,
                             loop_extents[r.whole] - 1)};
-    } else if (whole.min == loop_values[r.whole] && whole.min == whole.max) {
+    } else if (whole.min == loop_values[r.whole] &&
+               (whole.min == whole.max ||
+                IsFixed(*planned, r.whole,
+                        [&](int position) { return moves(own + position); }))) {
       spans[r.outer] = {loop_values[r.outer], loop_values[r.outer]};
       spans[r.inner] = {loop_values[r.inner], loop_values[r.inner]};
     } else if (is_full(r.whole)) {
@@ -180,7 +198,9 @@ std::vector<VarSpan> Nest::Spans(absl::FunctionRef<bool(size_t)> moves) const {
       const bool uses_later = std::ranges::any_of(
           stage.domain,
           [&](const DomainAxis& axis) { return Uses(extent, axis.var); });
-      if (!uses_later) span.max = Min(span.max, SpanOf(extent, result).max - 1);
+      if (!uses_later && !KeepsLastTerm(stage)) {
+        span.max = Min(span.max, SpanOf(extent, result).max - 1);
+      }
     }
     result.push_back({var, span});
   }
@@ -242,9 +262,11 @@ Nest BuildNest(const Plan& plan, const PlannedStage& planned,
   nest.region = std::move(region);
   std::vector<Expr> extents = nest.region.extent;
   // Threads share a tile out by fusing its loops, which would otherwise divide
-  // by extents that differ at the edges.
+  // by extents that differ at the edges, and by splits, under which such
+  // extents would nest.
   if (plan.gpu && planned.compute_at &&
-      std::ranges::count(planned.relations, 0, &LoopRelation::factor) > 0) {
+      (std::ranges::count(planned.relations, 0, &LoopRelation::factor) > 0 ||
+       std::ranges::any_of(planned.loops, IsThread, &PlannedLoop::kind))) {
     for (Expr& extent : extents) extent = Index(Bound(extent));
   }
   nest.loop_extents = LoopExtents(planned, extents);
@@ -286,6 +308,7 @@ Nest BuildNest(const Plan& plan, const PlannedStage& planned,
   for (const Edge& edge : edges) {
     const Expr inside = Lt(0, edge.room);
     if (inside == Bool(true) || Shorten(nest, edge)) continue;
+    if (edge.domain && KeepsLastTerm(stage)) continue;
     Expr& guard = edge.domain ? nest.domain_guard : nest.axes_guard;
     guard = And(guard, inside);
   }

@@ -8,9 +8,11 @@
 #include "absl/strings/str_cat.h"
 #include "ir/index.h"
 #include "ir/lower/box_code.h"
+#include "ir/lower/carry.h"
 #include "ir/lower/gpu_code.h"
 #include "ir/lower/sort.h"
 #include "ir/lower/vectorize.h"
+#include "ir/schedule/carry.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -93,7 +95,9 @@ StageCode::StageCode(const Plan& plan, const Nest& nest,
       storage_(storage),
       notes_(notes),
       first_fold_(FirstFold(nest, nest.own)),
-      register_fold_(RegisterFold(nest)) {
+      // Its chunks read such a total between turns.
+      register_fold_(KeepsLastTerm(stage_) ? nest.path.size()
+                                           : RegisterFold(nest)) {
   for (size_t i = register_fold_; i < nest.path.size(); ++i) {
     const Level& level = nest.path[i];
     if (level.kind != LoopKind::kVectorized) continue;
@@ -103,6 +107,13 @@ StageCode::StageCode(const Plan& plan, const Nest& nest,
   overruns_ = stage_.kind == StageKind::kReduce && !stage_.domain.empty() &&
               FinishesInRegisters(nest) &&
               CanOverrun(stage_, Values(stage_.values), storage, notes.lengths);
+  if (!CarriedBy(*nest.planned) || lane_fold_ || FoldsAcrossThreads(nest))
+    return;
+  const Expr sum = LowerFinish(nest, storage)[0];
+  if (sum.Is(Op::kAdd) && sum.arg(0) == Left(0, sum.type()) &&
+      (!overruns_ || CanOverrun(stage_, {sum}, storage, notes.lengths))) {
+    start_ = sum.arg(1);
+  }
 }
 
 Expr StageCode::Value(Expr e) const {
@@ -246,12 +257,12 @@ Stmt StageCode::Update(const std::vector<Access>& totals) const {
 
 Stmt StageCode::Finish(const std::vector<Expr>& totals) const {
   const std::vector<Access> results = Results(nest_.AxisValues());
-  if (nest_.planned->finish.empty()) return StoreAll(results, totals);
+  if (nest_.planned->finish.empty() || start_) return StoreAll(results, totals);
   Substitution folded;
   for (int i = 0; i < std::ssize(totals); ++i) {
     folded.emplace_back(Left(i, totals[i].type()), totals[i]);
   }
-  return StoreAll(results, Substitute(Values(nest_.planned->finish), folded));
+  return StoreAll(results, Substitute(LowerFinish(nest_, storage_), folded));
 }
 
 Stmt StageCode::Innermost() const {
@@ -298,8 +309,9 @@ Stmt StageCode::StartAccumulators() const {
   const bool resumes = register_fold_ != first_fold_ && lane_fold_ == nullptr;
   return Inside(
       register_fold_, /*domain=*/false,
-      StoreAll(accumulators, resumes ? LoadAll(Results(nest_.AxisValues()))
-                                     : stage_.combiner.identity),
+      StoreAll(accumulators, resumes  ? LoadAll(Results(nest_.AxisValues()))
+                             : start_ ? std::vector{start_}
+                                      : stage_.combiner.identity),
       overruns_);
 }
 

@@ -70,6 +70,8 @@ class StageCode {
   int lanes_ = 1;
   // Whether it accumulates whole tiles, and cuts edges only as it finishes.
   bool overruns_ = false;
+  // What a sum starts from, in place of adding it in its finish.
+  Expr start_;
 };
 
 // Stores values[i] to targets[i], having computed all of them first.

@@ -35,6 +35,8 @@ constexpr Action kActions[] = {
     {"winograd", 5, "sn", WinogradStep,
      "padded, tiles, filters, products, squares = winograd(stage, size)"},
     {"online", 1, "sn", OnlineStep, "peaks = online(stage, chunk)"},
+    {"online", 2, "sn", OnlineStep, "peaks, scales = online(stage, chunk)"},
+    {"stack", 1, "ln", StackStep, "blocks = stack(loop, length)"},
     {"split", 2, "ln", SplitStep, "outer, inner = split(loop, factor)"},
     {"fuse", 1, "ll", FuseStep, "both = fuse(outer, inner)"},
     {"reorder", 0, "l*", ReorderStep, "reorder(loop, ...)"},
@@ -208,11 +210,17 @@ absl::Status ApplyStep(Plan& plan, const Step& step) {
   const Action* action =
       std::ranges::find(kActions, step.action, &Action::name);
   if (action == std::ranges::end(kActions)) {
+    std::vector<std::string_view> names;
+    for (const Action& known : kActions) names.push_back(known.name);
+    names.erase(std::ranges::unique(names).begin(), names.end());
     return call.Refuse("there is no such step; the steps are ",
-                       absl::StrJoin(kActions, ", ",
-                                     [](std::string* out, const Action& known) {
-                                       *out += known.name;
-                                     }));
+                       absl::StrJoin(names, ", "));
+  }
+  // The forms of one step differ in how many names they give.
+  for (const Action& form : kActions) {
+    if (form.name == step.action && form.results == step.results.size()) {
+      action = &form;
+    }
   }
   ABSL_RETURN_IF_ERROR(CheckForm(call, *action));
   return action->apply(call);

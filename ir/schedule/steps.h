@@ -60,6 +60,7 @@ absl::Status FactorsStep(const StepCall& call);
 absl::Status RfactorStep(const StepCall& call);
 absl::Status WinogradStep(const StepCall& call);
 absl::Status OnlineStep(const StepCall& call);
+absl::Status StackStep(const StepCall& call);
 // Has the reduction `stage`, whose loops are plain, combine the results of a
 // new stage `name`, which folds chunks of one axis of its domain.
 void Chunk(const StepCall& call, const std::string& stage, size_t axis,

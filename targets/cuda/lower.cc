@@ -12,8 +12,10 @@
 #include "targets/cuda/passes/banks.h"
 #include "targets/cuda/passes/barriers.h"
 #include "targets/cuda/passes/combine.h"
+#include "targets/cuda/passes/early_loads.h"
 #include "targets/cuda/passes/grid.h"
 #include "targets/cuda/passes/guards.h"
+#include "targets/cuda/passes/interior.h"
 #include "targets/cuda/passes/matrix.h"
 #include "targets/cuda/passes/pipeline.h"
 #include "targets/cuda/passes/place_buffers.h"
@@ -68,6 +70,8 @@ absl::StatusOr<Stmt> MakeLaunch(const Stmt& stmt, const Machine& machine) {
   ABSL_ASSIGN_OR_RETURN(grid.body, PipelineCopies(grid));
   grid.body = GuardPieces(grid);
   grid.body = InsertBarriers(grid);
+  grid.body = BranchAroundEdges(grid);
+  grid.body = LoadBeforeStoring(grid);
   ABSL_ASSIGN_OR_RETURN(
       Stmt launch,
       layouts.empty() ? ToLaunch(grid) : Specialize(grid, transfers, machine));

@@ -11,6 +11,7 @@
 #include "llvm/IR/Module.h"
 #include "runtime/kiln_abi.h"
 #include "targets/common/llvm/emitter.h"
+#include "targets/cuda/approximations.h"
 #include "targets/cuda/instruction_emitter.h"
 #include "targets/cuda/sm90_emitter.h"
 #include "targets/cuda/sm90_instructions.h"
@@ -62,7 +63,9 @@ class EntryEmitter : public Emitter {
  public:
   EntryEmitter(llvm::Function* function, const Entry& entry,
                llvm::Value* shared)
-      : Emitter(function, {.narrow_indices = true, .converts_bf16 = true}),
+      : Emitter(function, {.narrow_indices = true,
+                           .converts_bf16 = true,
+                           .select_addresses = true}),
         function_(function),
         entry_(entry),
         shared_(shared) {}
@@ -86,6 +89,7 @@ class EntryEmitter : public Emitter {
       BindBuffer(name, parameter, alignments[name]);
     }
     for (Expr size : kernel.sizes) Bind(size, parameter++);
+    precision_ = PrecisionOf(kernel);
     error_flag_ = parameter++;
     tensor_maps_ = parameter;
     for (; parameter != function_->arg_end(); ++parameter) {
@@ -110,7 +114,7 @@ class EntryEmitter : public Emitter {
 
  private:
   llvm::Value* EmitForTarget(Expr e) override {
-    if (!e.Is(Op::kCall)) return nullptr;
+    if (!e.Is(Op::kCall)) return EmitApproximation(*this, e, precision_);
     llvm::Value* value = EmitSm90Instruction(*this, e, [&](Expr transfer) {
       const std::vector<Expr> maps = TensorMapsOf(entry_.body);
       return tensor_maps_ +
@@ -169,6 +173,7 @@ class EntryEmitter : public Emitter {
   llvm::Value* shared_;
   llvm::Value* error_flag_ = nullptr;
   llvm::Argument* tensor_maps_ = nullptr;
+  Precision precision_ = Precision::kFull;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <limits>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "ir/dtype.h"
@@ -26,6 +27,8 @@ namespace {
 using llvm::Value;
 
 constexpr int64_t kMaxI32 = std::numeric_limits<int32_t>::max();
+// A GPU's shared memory, which cannot start out as zeros.
+constexpr unsigned kSharedSpace = 3;
 constexpr int64_t kZeroBytes = 512;
 constexpr int kLaneSlotAlignment = 16;
 
@@ -34,14 +37,15 @@ bool FitsI32(Interval range) {
 }
 
 // Read-only zeros, for a load whose mask is false.
-Value* Zeros(llvm::IRBuilder<>& b) {
+Value* Zeros(llvm::IRBuilder<>& b, unsigned space) {
   llvm::Module& module = *b.GetInsertBlock()->getModule();
-  constexpr char kName[] = "kiln.zeros";
-  if (Value* zeros = module.getNamedGlobal(kName)) return zeros;
+  const std::string name = "kiln_zeros" + std::to_string(space);
+  if (Value* zeros = module.getNamedGlobal(name)) return zeros;
   llvm::Type* type = llvm::ArrayType::get(b.getInt8Ty(), kZeroBytes);
   auto* zeros = new llvm::GlobalVariable(
       module, type, /*isConstant=*/true, llvm::GlobalValue::PrivateLinkage,
-      llvm::Constant::getNullValue(type), kName);
+      llvm::Constant::getNullValue(type), name, nullptr,
+      llvm::GlobalValue::NotThreadLocal, space);
   zeros->setAlignment(llvm::Align(64));
   return zeros;
 }
@@ -304,14 +308,16 @@ Value* Emitter::EmitLoad(const Access& access) {
     return MoveEachLane(lanes, on, zeros, /*loads=*/true);
   };
 
+  const unsigned space = lanes.address->getType()->getPointerAddressSpace();
   Value* value = nullptr;
   if (mask == Bool(true)) {
     value = whole();
   } else if (InRegisters(access)) {
     value = builder_.CreateSelect(on, whole(), zeros);
   } else if (LaneCount(on) == 1 && options_.select_addresses &&
-             FitsZeros(access)) {
-    lanes.address = builder_.CreateSelect(on, lanes.address, Zeros(builder_));
+             FitsZeros(access) && space != kSharedSpace) {
+    lanes.address =
+        builder_.CreateSelect(on, lanes.address, Zeros(builder_, space));
     value = whole();
   } else if (LaneCount(on) > 1 && HasMaskedMoves(access)) {
     value = masked();

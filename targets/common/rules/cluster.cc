@@ -39,7 +39,9 @@ class Former {
   }
 
   Cluster Grow(Appetite appetite) && {
-    if (appetite == Appetite::kNone || cluster_.tiles() == 1) {
+    greedy_ = appetite == Appetite::kGreedy;
+    if (appetite == Appetite::kNone ||
+        (greedy_ ? cluster_.counts.empty() : cluster_.tiles() == 1)) {
       return std::move(cluster_);
     }
     // Stages that only share an input come after the producers that bring it
@@ -50,14 +52,14 @@ class Former {
         if (!open_[i] || inside_[i] || graph_.stays_whole[i] ||
             stage.kind == StageKind::kScatter ||
             stage.kind == StageKind::kSort ||
-            (stage.is_contraction && appetite != Appetite::kAll)) {
+            (stage.is_contraction && appetite == Appetite::kNoContractions)) {
           continue;
         }
         const bool wanted = std::ranges::any_of(
             graph_.readers[i], [&](int reader) { return inside_[reader]; });
         if (wanted) {
           AddProducer(i);
-        } else if (siblings && !stage.is_contraction) {
+        } else if ((siblings || greedy_) && !stage.is_contraction) {
           AddSibling(i);
         }
       }
@@ -111,16 +113,19 @@ class Former {
     for (int i = 0; i < stage.size(); ++i) {
       const Reach& reach = tile[i];
       if (reach == Reach::Whole(stage.extents[i])) continue;
-      if (!reach.Partitions() || i == stage.ordered ||
-          reach.step != sink.tile[reach.source].step ||
-          stage.vars[i].arg(0) !=
-              graph_.stages[sink.stage].vars[reach.source].arg(0)) {
+      if (!reach.Partitions() || i == stage.ordered) return false;
+      const int64_t step = sink.tile[reach.source].step;
+      const Expr own = stage.vars[i].arg(0);
+      const Expr limit = graph_.stages[sink.stage].vars[reach.source].arg(0);
+      if (greedy_ ? CeilDiv(own, reach.step) != CeilDiv(limit, step)
+                  : reach.step != step || own != limit) {
         return false;
       }
       sources.push_back(reach.source);
     }
     std::ranges::sort(sources);
-    return std::ranges::adjacent_find(sources) == sources.end() &&
+    return (!greedy_ || stage.axes > 0) &&
+           std::ranges::adjacent_find(sources) == sources.end() &&
            std::ssize(sources) ==
                std::ranges::count_if(cluster_.counts,
                                      [](int64_t n) { return n > 1; });
@@ -165,10 +170,31 @@ class Former {
       if (CutsAlike(stage, tile) && !WouldSplitTheLoop(i)) {
         Add({i, Role::kJoined, std::move(tile)});
       }
-    } else if (Elements(tile) * static_cast<double>(cluster_.tiles()) <=
-                   kMostRepeats * Elements(WholeFootprint(stage)) &&
-               Elements(tile) < Elements(WholeFootprint(stage))) {
+      return;
+    }
+    const double whole = Elements(WholeFootprint(stage));
+    const bool repeats_little =
+        Elements(tile) * static_cast<double>(cluster_.tiles()) <=
+        kMostRepeats * whole;
+    if (greedy_ ? repeats_little ||
+                      2 * Elements(tile) <= Elements(cluster_.members[0].tile)
+                : repeats_little && Elements(tile) < whole) {
       Add({i, Role::kAttached, std::move(tile)});
+    }
+  }
+
+  // Has `tile` cover just `reach` at `index`, if that is one of the stage's
+  // variables or, as in a partial sum, a chunk that its first axis counts.
+  void Follow(const Structure& stage, Expr index, const Reach& reach,
+              Footprint& tile) const {
+    const auto var = std::ranges::find(stage.vars, index);
+    if (reach.source < 0 || stage.size() == 0) return;
+    const int64_t chunk = stage.extents.back();
+    if (var != stage.vars.end()) {
+      tile[var - stage.vars.begin()] = reach;
+    } else if (greedy_ && index == stage.vars[0] * chunk + stage.vars.back() &&
+               reach.Partitions() && chunk > 0 && reach.step % chunk == 0) {
+      tile[0] = {reach.source, reach.step / chunk, 0, reach.step / chunk - 1};
     }
   }
 
@@ -184,17 +210,20 @@ class Former {
       if (it == cluster_.shared.end()) continue;
       Footprint tile = WholeFootprint(stage);
       for (size_t d = 0; d < read.indices.size(); ++d) {
-        const auto var = std::ranges::find(stage.vars, read.indices[d]);
-        if (var != stage.vars.end() && it->second.footprint[d].source >= 0) {
-          tile[var - stage.vars.begin()] = it->second.footprint[d];
-        }
+        Follow(stage, read.indices[d], it->second.footprint[d], tile);
       }
       if (!CutsAlike(stage, tile)) continue;
       const auto chunks =
           std::count_if(tile.begin() + stage.axes, tile.end(),
                         [](const Reach& reach) { return reach.source >= 0; });
-      if (chunks > 1) continue;
+      if (chunks > (greedy_ ? 0 : 1)) continue;
       return Add({i, chunks == 0 ? Role::kJoined : Role::kChunked, tile});
+    }
+    const Member& sink = cluster_.members.front();
+    const Structure& like = graph_.stages[sink.stage];
+    if (greedy_ && stage.axes == like.axes && stage.extents == like.extents &&
+        !graph_.Feeds(i, sink.stage) && CutsAlike(stage, sink.tile)) {
+      Add({i, Role::kJoined, sink.tile});
     }
   }
 
@@ -202,6 +231,7 @@ class Former {
   const std::vector<bool>& open_;
   std::vector<bool> inside_;
   std::vector<double> shares_;  // the most of each stage that a member needs
+  bool greedy_ = false;
   Cluster cluster_;
 };
 
@@ -212,7 +242,9 @@ StageGraph StageGraph::Of(const Plan& plan) {
   std::vector<const PlannedStage*> running;
   for (const PlannedStage& stage : plan.stages) {
     Structure structure = Structure::Of(plan, stage);
-    if (structure.stores[0].constant) continue;
+    const bool is_dropped = !stage.scheduled && !plan.HasOutput(stage) &&
+                            plan.Readers(stage).empty();
+    if (structure.stores[0].constant || is_dropped) continue;
     for (size_t i = 0; i < running.size(); ++i) {
       if (stage.Reads(*running[i])) graph.readers[i].push_back(graph.size());
     }

@@ -60,7 +60,14 @@ struct Cluster {
 };
 
 // Which producers a cluster takes in.
-enum class Appetite : uint8_t { kNone, kNoContractions, kAll };
+enum class Appetite : uint8_t {
+  kNone,
+  kNoContractions,
+  kAll,
+  // For where a launch is dear: also stages that are cut into as many tiles by
+  // other steps, unrelated ones of the same shape, and small ones, whole.
+  kGreedy,
+};
 
 // Cuts `sink` into tiles of `sizes` and adds, of the stages that are `open`,
 // those that can follow its tiles without repeating much work.

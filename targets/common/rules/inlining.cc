@@ -155,12 +155,14 @@ void InlineCheapMaps(ScheduleWriter& writer) {
   }
 }
 
-void InlineIntoEpilogues(ScheduleWriter& writer, double longest) {
+void InlineIntoEpilogues(ScheduleWriter& writer, double longest,
+                         const std::set<std::string>& kept) {
   const Plan& plan = writer.plan();
   for (size_t i = plan.stages.size(); i-- > 0;) {
     const Stage& stage = plan.stages[i].stage;
     if (stage.kind == StageKind::kReduce && MayInline(plan, plan.stages[i]) &&
-        !plan.HasOutput(plan.stages[i]) && HasEpilogue(plan, plan.stages[i]) &&
+        !kept.contains(stage.name()) && !plan.HasOutput(plan.stages[i]) &&
+        HasEpilogue(plan, plan.stages[i]) &&
         (stage.rule == "inline" ||
          writer.Decide(
              "inline " + stage.name(),

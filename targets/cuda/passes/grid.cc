@@ -135,6 +135,16 @@ absl::StatusOr<Grid> MakeGrid(const Stmt& stmt) {
   Binder binder(grid);
   grid.body = binder.Bind(body, {});
   if (!binder.status().ok()) return binder.status();
+  // Blocks start in order, and the longest had better not be the last.
+  const Expr block = grid.blocks[0];
+  if (Any(grid.body, [&](const StmtNode& node) {
+        return node.kind == StmtKind::kFor && !node.value.node().reads_memory &&
+               kiln::Uses(node.value, block) &&
+               !ProveLe(Substitute(node.value, {{block, block.arg(0) - 1}}),
+                        Substitute(node.value, {{block, Index(0)}}));
+      })) {
+    grid.body = Replace(grid.body, block, block.arg(0) - 1 - block);
+  }
   return grid;
 }
 

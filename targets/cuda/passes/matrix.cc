@@ -51,11 +51,11 @@ using Lines = Access;
 class Tensorizer {
  public:
   Tensorizer(const Grid& grid, const StmtNode& loop, const Stmt& launch)
-      : grid_(grid), loop_(loop), launch_(launch), lane_(grid.threads[0]) {}
+      : grid_(grid), loop_(loop), launch_(launch), lane_(grid.Lane()) {}
 
   absl::StatusOr<Stmt> ForWarps() {
     ABSL_RETURN_IF_ERROR(Match());
-    const int64_t depth = Bound(loop_.value);
+    const int64_t depth = Bound(loop_.var) + 1;
     const int64_t step = 8 * PerRegister();
     if (depth % step != 0) {
       return Refuse(
@@ -65,7 +65,7 @@ class Tensorizer {
     std::vector<Stmt> cut;
     for (int64_t k = 0; k < depth; k += step) {
       whole.push_back(Step(k, /*masked=*/false));
-      if (loop_.value.AsInt()) continue;
+      if (loop_.value == Index(depth)) continue;
       cut.push_back(If(Lt(k, loop_.value), Step(k, /*masked=*/true)));
     }
     return If(Le(depth, loop_.value), Block(whole), Block(cut));
@@ -243,7 +243,7 @@ class Tensorizer {
   }
 
   absl::Status Match() {
-    if (grid_.extent(0) != kWarpSize || IsInside([](const StmtNode& node) {
+    if (!lane_ || IsInside([](const StmtNode& node) {
           return node.kind == StmtKind::kFor && IsThread(node.loop) &&
                  node.value != node.var.arg(0);
         })) {
@@ -260,8 +260,8 @@ class Tensorizer {
             "it must only add products of elements of shared stages, in "
             "unrolled loops");
       }
-      Expr row = Substitute((*factors)[0], {{lane_, 4 * g_ + t_}});
-      Expr column = Substitute((*factors)[1], {{lane_, 4 * g_ + t_}});
+      Expr row = grid_.AtLane((*factors)[0], 4 * g_ + t_);
+      Expr column = grid_.AtLane((*factors)[1], 4 * g_ + t_);
       if (kiln::Uses(row, t_) || kiln::Uses(column, g_)) std::swap(row, column);
       if (kiln::Uses(row, t_) || kiln::Uses(column, g_)) {
         return Refuse(
@@ -340,7 +340,8 @@ class Tensorizer {
         Access element = i % 2 == 0 ? first : second;
         element.index =
             At(element.index, FloorDiv(lane_, 4), DepthIn(i, k) + j);
-        elements.push_back(Load(element));
+        const bool is_past = ProveLe(loop_.value, DepthIn(i, k) + j);
+        elements.push_back(is_past ? Constant(element.type, 0) : Load(element));
       }
     }
     if (!fragment) fragment = Concat(std::move(elements));

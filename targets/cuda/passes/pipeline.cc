@@ -17,16 +17,15 @@ namespace {
 
 using Names = std::set<std::string>;
 
-// A loop's body as a list of statements, with its shared buffers taken out.
+// A loop's body as a list of statements, with its buffers taken out.
 struct Turn {
   std::vector<Buffer> buffers;
   std::vector<Stmt> statements;
 
   void Add(const Stmt& stmt) {
-    const bool is_shared = stmt->kind == StmtKind::kAllocate &&
-                           stmt->buffer.memory == Memory::kShared;
-    if (is_shared) buffers.push_back(stmt->buffer);
-    if (is_shared || stmt->kind == StmtKind::kBlock) {
+    const bool allocates = stmt->kind == StmtKind::kAllocate;
+    if (allocates) buffers.push_back(stmt->buffer);
+    if (allocates || stmt->kind == StmtKind::kBlock) {
       for (const Stmt& inner : stmt->body) Add(inner);
     } else if (!IsCall(stmt->value, kPipelineMark)) {
       statements.push_back(stmt);
@@ -79,7 +78,45 @@ class Pipeliner {
     return mark ? Pipeline(*inner, mark.integers()[0]) : inner;
   }
 
+  // Starts together the plain copies that fill the outermost shared buffers,
+  // and waits only where the first of them is needed.
+  Stmt StartEarly(const Stmt& stmt, Names buffers = {}) {
+    if (stmt->buffer.memory == Memory::kShared)
+      buffers.insert(stmt->buffer.name);
+    if (stmt->kind == StmtKind::kAllocate ||
+        (stmt->kind == StmtKind::kIf && !stmt->value.node().reads_memory)) {
+      return MapBody(stmt,
+                     [&](const Stmt& s) { return StartEarly(s, buffers); });
+    }
+    if (stmt->kind != StmtKind::kBlock) return stmt;
+    Turn turn = {.statements = stmt->body};
+    for (const std::string& name : buffers) {
+      turn.buffers.push_back({.name = name, .memory = Memory::kShared});
+    }
+    const Stmt plain = Block(TakeCopies(turn));
+    rings_ = WrittenBy(plain);
+    const Stmt copies = Asynchronous(plain);
+    if (copies == plain) return stmt;
+    std::vector<Stmt>& rest = turn.statements;
+    const auto first = std::ranges::find_if(rest, [&](const Stmt& s) {
+      return std::ranges::any_of(Collect(s, Op::kLoad), [&](Expr load) {
+        return rings_.contains(load.name());
+      });
+    });
+    rest.insert(first, WaitUntil(0));
+    return Block({copies, Commit(), Block(std::move(rest))});
+  }
+
  private:
+  static Stmt Commit() {
+    return Evaluate(Call(std::string(kCommitCopies), DType::kBool, 1, {}));
+  }
+
+  static Stmt WaitUntil(int64_t left) {
+    return Evaluate(
+        Call(std::string(kWaitForCopies), DType::kBool, 1, {}, {left}));
+  }
+
   Stmt Asynchronous(const Stmt& stmt) const {
     if (stmt->kind != StmtKind::kStore) {
       return MapBody(stmt, [&](const Stmt& s) { return Asynchronous(s); });
@@ -100,14 +137,23 @@ class Pipeliner {
   std::vector<Stmt> TakeCopies(Turn& turn) {
     const Names changed = WrittenBy(Block(turn.statements));
     Names own;
-    for (const Buffer& buffer : turn.buffers) own.insert(buffer.name);
+    for (const Buffer& buffer : turn.buffers) {
+      if (buffer.memory == Memory::kShared) own.insert(buffer.name);
+    }
     const auto is_copy = [&](const Stmt& stmt) {
-      return std::ranges::includes(own, WrittenBy(stmt)) &&
+      const Names written = WrittenBy(stmt);
+      return !written.empty() && std::ranges::includes(own, written) &&
              std::ranges::none_of(Collect(stmt, Op::kLoad), [&](Expr load) {
                return changed.contains(load.name());
              });
     };
-    const auto end = std::ranges::find_if_not(turn.statements, is_copy);
+    // A buffer that other statements write too, as sums are, is no slice.
+    for (const Stmt& stmt : turn.statements) {
+      if (is_copy(stmt)) continue;
+      for (const std::string& name : WrittenBy(stmt)) own.erase(name);
+    }
+    const auto end =
+        std::ranges::stable_partition(turn.statements, is_copy).begin();
     std::vector<Stmt> copies(turn.statements.begin(), end);
     turn.statements.erase(turn.statements.begin(), end);
     return copies;
@@ -144,12 +190,10 @@ class Pipeliner {
     // A group is closed even if it is empty, so that counts hold to the end.
     const auto start = [&](Expr at) {
       return Block(
-          {If(Lt(at, loop.value), Replace(copies, loop.var, at)),
-           Evaluate(Call(std::string(kCommitCopies), DType::kBool, 1, {}))});
+          {If(Lt(at, loop.value), Replace(copies, loop.var, at)), Commit()});
     };
     const Expr early = Var(loop.var.name() + ".early", Index(depth - 1));
-    const Stmt wait = Evaluate(
-        Call(std::string(kWaitForCopies), DType::kBool, 1, {}, {depth - 2}));
+    const Stmt wait = WaitUntil(depth - 2);
     Stmt stmt =
         Block({For(early, early.arg(0), LoopKind::kSerial, start(early)),
                For(loop.var, loop.value, LoopKind::kSerial,
@@ -171,7 +215,7 @@ absl::StatusOr<Stmt> PipelineCopies(const Grid& grid) {
   Pipeliner pipeliner(grid.body);
   Stmt body = pipeliner.Expand(grid.body);
   if (!pipeliner.status().ok()) return pipeliner.status();
-  return body;
+  return pipeliner.StartEarly(body);
 }
 
 }  // namespace kiln::cuda

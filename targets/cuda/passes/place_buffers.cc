@@ -1,12 +1,16 @@
 #include "targets/cuda/passes/place_buffers.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <set>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/index.h"
+#include "ir/visit.h"
 #include "targets/cuda/instructions.h"
 #include "targets/cuda/launch.h"
 #include "targets/cuda/machine.h"
@@ -110,7 +114,9 @@ Stmt DealOut(const Grid& grid, const Stmt& allocation) {
   const std::vector<int64_t>& offsets = portion->offsets;
   buffer.elements = std::ssize(offsets);
   buffer.memory = Memory::kRegister;
-  if (buffer.bytes() > 4 * kMaxThreadRegisters || !IsPrivate(grid, *portion)) {
+  const int64_t registers =
+      std::min<int64_t>(kMaxThreadRegisters, kProcessorRegisters / grid.size());
+  if (buffer.bytes() > 3 * registers || !IsPrivate(grid, *portion)) {
     return allocation;
   }
   return Allocate(
@@ -120,6 +126,41 @@ Stmt DealOut(const Grid& grid, const Stmt& allocation) {
             Index(std::ranges::find(offsets, offset) - offsets.begin());
         return access;
       }));
+}
+
+// Gives loads of a launch's own buffers forms that need no branch and no stack.
+Stmt SimplifyLoads(const Stmt& stmt) {
+  std::map<std::string, Buffer> buffers;
+  Visit(stmt, [&](const StmtNode& node) {
+    if (node.kind == StmtKind::kAllocate)
+      buffers[node.buffer.name] = node.buffer;
+  });
+  const auto simplify = [&](Expr e) {
+    if (!e.Is(Op::kLoad) || !buffers.contains(e.name())) return e;
+    const Buffer& buffer = buffers.at(e.name());
+    Access access = AccessOf(e);
+    const Interval range = access.index.bounds();
+    if (access.stride != Index(1) || access.active != access.lanes ||
+        range.min < 0 || range.max + access.lanes > buffer.elements ||
+        access.index.node().reads_memory) {
+      return e;
+    }
+    const Expr mask = std::exchange(access.mask, Bool(true));
+    Expr value = Load(access);
+    if (buffer.memory == Memory::kRegister && !IsAlignedRun(access)) {
+      // LLVM cannot keep overlapping vectors of one array in registers.
+      std::vector<Expr> lanes;
+      for (access.lanes = access.active = 1; std::ssize(lanes) < e.lanes();
+           access.index = access.index + 1) {
+        lanes.push_back(Load(access));
+      }
+      value = Concat(std::move(lanes));
+    }
+    return Select(mask, value, Like(e, 0));
+  };
+  return MapExprs(stmt, [&](Expr e) {
+    return e.node().reads_memory ? Rewrite(e, simplify) : e;
+  });
 }
 
 Stmt Place(const Grid& grid, const Stmt& stmt, Axes outer) {
@@ -141,6 +182,8 @@ Stmt Place(const Grid& grid, const Stmt& stmt, Axes outer) {
 
 }  // namespace
 
-Stmt PlaceBuffers(const Grid& grid) { return Place(grid, grid.body, {}); }
+Stmt PlaceBuffers(const Grid& grid) {
+  return SimplifyLoads(Place(grid, grid.body, {}));
+}
 
 }  // namespace kiln::cuda

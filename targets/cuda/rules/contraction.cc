@@ -17,8 +17,6 @@ using Parts = ScheduleWriter::Parts;
 constexpr int64_t kMostSums = 64;
 constexpr int64_t kMostMatrixSums = 128;
 constexpr int64_t kUnrolledDepth = 4;
-// An mma is this many multiply-adds of halves, or twice as many of bytes.
-constexpr double kMatrixFmas = 16 * 8 * 16;
 constexpr double kTurnSlots = 20;
 
 // The block's tile of sums is `down` x `across` threads, or warps for mma, each
@@ -195,8 +193,7 @@ class Tiler {
           t.height * t.width > kMostMatrixSums) {
         continue;
       }
-      const double mma = kMatrixFmas / site_.machine.half_matrix_fmas *
-                         site_.machine.f32_fmas / kWarpSize;
+      const double mma = MatrixSlots(site_.machine);
       const double products = static_cast<double>(t.height * t.width) / 4 * mma;
       const double loads =
           static_cast<double>(2 * t.height + t.width) * kPassSlots;

@@ -43,19 +43,31 @@ double AccessSlots(const Stream& stream, int lane, int64_t vector) {
   return kPassSlots * passes * (stride == 1 ? 1 : static_cast<double>(vector));
 }
 
+double MatrixSlots(const Machine& machine) {
+  // It is this many multiply-adds of halves, or twice as many of bytes.
+  constexpr double kFmas = 16 * 8 * 16;
+  return kFmas / machine.half_matrix_fmas * machine.f32_fmas / kWarpSize;
+}
+
+int64_t ResidentBlocks(const Machine& machine, const Work& work, int warps) {
+  const int64_t threads = int64_t{warps} * kWarpSize;
+  const int64_t registers = work.registers + kAddressRegisters;
+  if (registers > kMaxThreadRegisters ||
+      work.shared_bytes > machine.block_shared_bytes) {
+    return 0;
+  }
+  return std::min<int64_t>({machine.processor_blocks,
+                            machine.processor_threads / threads,
+                            kProcessorRegisters / (threads * registers),
+                            machine.processor_shared_bytes /
+                                (work.shared_bytes + kReservedSharedBytes)});
+}
+
 double GridCycles(const Machine& machine, const Work& work, int warps,
                   int64_t blocks) {
   const int64_t threads = int64_t{warps} * kWarpSize;
-  const int64_t registers = work.registers + kAddressRegisters;
-  const auto resident = std::min<int64_t>(
-      {machine.processor_blocks, machine.processor_threads / threads,
-       kProcessorRegisters / (threads * registers),
-       machine.processor_shared_bytes /
-           (work.shared_bytes + kReservedSharedBytes)});
-  if (resident == 0 || registers > kMaxThreadRegisters ||
-      work.shared_bytes > machine.block_shared_bytes) {
-    return kImpossible;
-  }
+  const int64_t resident = ResidentBlocks(machine, work, warps);
+  if (resident == 0) return kImpossible;
   const int64_t each = CeilDiv(blocks, machine.processors);
   const auto waves = static_cast<double>(CeilDiv(each, resident));
   const double slots = work.slots + kBlockSlots;

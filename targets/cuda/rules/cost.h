@@ -34,6 +34,12 @@ struct Work {
 // the variable `lane`, one thread after another.
 double AccessSlots(const Stream& stream, int lane, int64_t vector);
 
+// The slots of one mma.sync.
+double MatrixSlots(const Machine& machine);
+
+// How many blocks one processor holds at once; 0 if one does not fit.
+int64_t ResidentBlocks(const Machine& machine, const Work& work, int warps);
+
 // The time of `blocks` blocks, or kImpossible if one does not fit.
 double GridCycles(const Machine& machine, const Work& work, int warps,
                   int64_t blocks);

@@ -1,6 +1,7 @@
 #include "targets/cuda/rules/launches.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
@@ -10,8 +11,10 @@
 #include "ir/evaluator/instruction.h"
 #include "ir/index.h"
 #include "ir/schedule/apply.h"
+#include "targets/cuda/rules/chunks.h"
 #include "targets/cuda/rules/contraction.h"
 #include "targets/cuda/rules/matrix_form.h"
+#include "targets/cuda/rules/patches.h"
 #include "targets/cuda/rules/spread.h"
 
 namespace kiln::cuda {
@@ -21,6 +24,12 @@ using Role = Member::Role;
 
 // An operand that takes more is stored, not computed again for each tile.
 constexpr double kMostStagedOps = 8;
+// What one processor's blocks can read again from its L1 cache, and from that
+// and its share of the L2 cache.
+constexpr double kNearBytes = 128 * 1024;
+constexpr double kFarBytes = 256 * 1024;
+// A block with this many results or terms may have 16 or 32 warps.
+constexpr double kLargeTile = 8192;
 
 Lengths Extents(const Structure& stage) {
   Lengths lengths = stage.extents;
@@ -38,7 +47,7 @@ int64_t VectorFor(const std::vector<Stream>& streams) {
 // Tiles of a stage's axes for a block. The first kinds are runs of results; the
 // rest are whole along the axes that a producer may reduce, or compact, for one
 // that reads a window.
-std::set<Lengths> SpreadTiles(const Structure& stage) {
+std::set<Lengths> SpreadTiles(const Structure& stage, bool after_product) {
   const Lengths extents = Extents(stage);
   std::set<Lengths> tiles;
   const auto add_run = [&](int64_t room, int whole_from, int whole_to) {
@@ -61,9 +70,13 @@ std::set<Lengths> SpreadTiles(const Structure& stage) {
     }
     add_run(kWarpSize, axis - 1, axis);
   }
+  std::vector<std::pair<int64_t, int64_t>> boxes = {
+      {4, 8}, {8, 8}, {16, 32}, {32, 64}};
+  if (after_product) {
+    boxes.insert(boxes.end(), {{32, 8}, {64, 8}, {16, 16}, {64, 32}});
+  }
   for (int axis = 1; axis < stage.axes && stage.ordered < 0; ++axis) {
-    for (const auto& [height, width] :
-         {std::pair<int64_t, int64_t>(4, 8), {8, 8}, {16, 32}, {32, 64}}) {
+    for (const auto& [height, width] : boxes) {
       Lengths tile = extents;
       std::fill_n(tile.begin(), axis - 1, 1);
       tile[axis - 1] = std::min(height, extents[axis - 1]);
@@ -85,6 +98,16 @@ std::string CutIntoTiles(ScheduleWriter& writer, const Structure& stage,
         writer.Split(loops[axis], stage.extents[axis], tile[axis].step);
     by_source[tile[axis].source] = std::move(outer);
     loops[axis] = std::move(inner);
+  }
+  if (by_source.empty() && stage.axes > 0) {
+    // The other stages still need a loop to stand in.
+    const int axis = stage.ordered == 0 ? stage.axes - 1 : 0;
+    const std::string stem = writer.Fresh("l");
+    if (writer.Add("split", {loops[axis], Extents(stage)[axis]},
+                   {stem + "o", stem + "i"})) {
+      by_source[0] = stem + "o";
+      loops[axis] = stem + "i";
+    }
   }
   Loops outer;
   for (const auto& [source, loop] : by_source) outer.push_back(loop);
@@ -153,9 +176,15 @@ class Proposer {
     }
     if (held_bytes > machine_.block_shared_bytes) return std::nullopt;
 
-    const auto cycles = [&](Work work) {
+    const bool has_product = HasProduct(cluster);
+    const auto with_held = [&](Work work) {
       work.shared_bytes += held_bytes;
-      return GridCycles(machine_, work, warps, cluster.tiles());
+      // Without a product, what is held is mostly dealt out into registers.
+      if (!has_product) work.registers += held_bytes / 4 / kWarpSize / warps;
+      return work;
+    };
+    const auto cycles = [&](const Work& work) {
+      return GridCycles(machine_, with_held(work), warps, cluster.tiles());
     };
     Work total;
     std::vector<MappedMember> mapped;
@@ -172,15 +201,48 @@ class Proposer {
     }
     if (cycles(total) == kImpossible) return std::nullopt;
     std::ranges::sort(option.stages);
-    option.cycles = LaunchCycles(machine_, cycles(total),
-                                 DeviceBytes(graph_, option.stages));
+    double bytes = DeviceBytes(graph_, option.stages);
+    if (!has_product) {
+      // Stages that read the same tile find it in a cache, if it is still
+      // there.
+      const double once =
+          std::clamp(TileBytes(cluster), 1.0, std::max(total.traffic, 1.0));
+      const double live =
+          once * static_cast<double>(
+                     std::min(ResidentBlocks(machine_, with_held(total), warps),
+                              CeilDiv(cluster.tiles(), machine_.processors)));
+      if (live > kFarBytes)
+        bytes *= 1 + (total.traffic / once - 1) * (1 - kFarBytes / live);
+      total.traffic =
+          once + (total.traffic - once) * std::max(0.0, 1 - kNearBytes / live);
+    }
+    option.cycles = LaunchCycles(machine_, cycles(total), bytes);
+    if (!has_product &&
+        ResidentBlocks(machine_, with_held(total), warps) == 1) {
+      // With no other block to fill the gaps, loading and computing alternate.
+      option.cycles = LaunchCycles(machine_, 0, bytes) + cycles(total);
+    }
     option.write = [&graph = graph_, mapped](ScheduleWriter& writer) {
       WriteCluster(writer, graph, mapped);
     };
     return option;
   }
 
+  bool HasProduct(const Cluster& cluster) const {
+    return std::ranges::any_of(cluster.members, [&](const Member& member) {
+      return MatrixForm::Of(graph_.stages[member.stage]).has_value();
+    });
+  }
+
  private:
+  static double TileBytes(const Cluster& cluster) {
+    double bytes = 0;
+    for (const auto& [name, shared] : cluster.shared) {
+      bytes += Elements(shared.footprint) * ByteSize(shared.tensor.type);
+    }
+    return bytes;
+  }
+
   static Lengths LengthsOf(const Member& member) {
     Lengths lengths;
     for (const Reach& reach : member.tile) {
@@ -227,8 +289,10 @@ class Proposer {
           site, *product,
           IsMatrixProduct(plan_.Producer(site.stage.name)->stage));
     }
-    if (mappings.empty() && site.staged.empty())
+    if (mappings.empty() && site.staged.empty()) {
       mappings = SpreadMappings(site);
+      std::ranges::move(PatchMappings(site), std::back_inserter(mappings));
+    }
     return mappings;
   }
 
@@ -297,25 +361,49 @@ std::vector<LaunchOption> LaunchOptions(const Plan& plan,
       PlainLaunch(graph, sink, machine)};
   if (stage.kind != StageKind::kScatter && stage.kind != StageKind::kSort &&
       !graph.keeps_its_loops[sink]) {
+    const std::vector<bool> joinable = WithoutChunks(graph, open, sink);
     std::set<Lengths> tiles;
     if (const std::optional<MatrixForm> product = MatrixForm::Of(stage)) {
       for (Lengths& tile : product->Tiles(stage.extents)) {
         tiles.insert(std::move(tile));
       }
+      // Within one image, a producer's halo is smallest.
+      Lengths image = stage.extents;
+      for (size_t i = 0; i + 2 < product->rows.size(); ++i) {
+        image[product->rows[i]] = 1;
+      }
+      for (Lengths& tile : product->Tiles(image)) tiles.insert(std::move(tile));
     } else {
-      tiles = SpreadTiles(stage);
+      tiles = SpreadTiles(stage, FollowsAContraction(graph, sink));
+      for (const Lengths& patch : Patches(stage, Extents(stage))) {
+        const Cluster cluster = FormCluster(graph, joinable, sink, patch,
+                                            Appetite::kNoContractions);
+        if (std::optional<PatchLaunch> launch =
+                PatchLaunchOf(graph, cluster, machine)) {
+          options.push_back({launch->stages,
+                             LaunchCycles(machine, launch->cycles,
+                                          DeviceBytes(graph, launch->stages)),
+                             std::move(launch->write)});
+        }
+      }
     }
-    const Proposer proposer(plan, graph, open, machine);
+    const Proposer proposer(plan, graph, joinable, machine);
     for (const Lengths& tile : tiles) {
       size_t members = 0;
       for (const Appetite appetite :
-           {Appetite::kNone, Appetite::kNoContractions, Appetite::kAll}) {
-        const Cluster cluster = FormCluster(graph, open, sink, tile, appetite);
+           {Appetite::kNone, Appetite::kNoContractions, Appetite::kAll,
+            Appetite::kGreedy}) {
+        const Cluster cluster =
+            FormCluster(graph, joinable, sink, tile, appetite);
         if (std::exchange(members, cluster.members.size()) ==
             cluster.members.size()) {
           continue;
         }
-        for (const int warps : {4, 8}) {
+        for (const int warps : {4, 8, 16, 32}) {
+          if (warps > 8 && (proposer.HasProduct(cluster) ||
+                            Elements(cluster.members[0].tile) < kLargeTile)) {
+            break;
+          }
           if (std::optional<LaunchOption> option =
                   proposer.OptionFor(cluster, warps)) {
             options.push_back(*std::move(option));

@@ -116,7 +116,8 @@ std::vector<OperandSlice> SlicesOf(const Site& site, const MatrixForm& product,
 }
 
 void WriteSlice(ScheduleWriter& writer, const OperandSlice& slice,
-                const std::string& reader, const std::string& loop, int warps) {
+                const std::string& reader, const std::string& loop, int warps,
+                bool quads) {
   const bool permutes = !std::ranges::is_sorted(slice.order);
   const auto in_order = [&](const std::string& stage) {
     const Loops loops = writer.LoopsOf(stage);
@@ -141,7 +142,7 @@ void WriteSlice(ScheduleWriter& writer, const OperandSlice& slice,
   writer.Add("store_in", {stage, "shared"});
   if (permutes) lay_out(stage);
   SpreadLoops(writer, slice.is_packed ? in_order(stage) : writer.LoopsOf(stage),
-              Volume(slice.lengths), warps, slice.vector);
+              Volume(slice.lengths), warps, slice.vector, quads);
 }
 
 }  // namespace kiln::cuda

@@ -29,7 +29,8 @@ std::vector<OperandSlice> SlicesOf(const Site& site, const MatrixForm& product,
 
 // Has all threads fill `slice` in each turn of `loop`, for `reader`.
 void WriteSlice(ScheduleWriter& writer, const OperandSlice& slice,
-                const std::string& reader, const std::string& loop, int warps);
+                const std::string& reader, const std::string& loop, int warps,
+                bool quads = false);
 
 }  // namespace kiln::cuda
 

@@ -9,11 +9,14 @@
 
 #include "absl/strings/str_join.h"
 #include "ir/index.h"
+#include "ir/schedule/carry.h"
 #include "targets/common/rules/cluster.h"
 #include "targets/common/rules/inlining.h"
 #include "targets/common/rules/structure.h"
 #include "targets/common/rules/writer.h"
 #include "targets/cuda/lower.h"
+#include "targets/cuda/rules/chain_launch.h"
+#include "targets/cuda/rules/chunks.h"
 #include "targets/cuda/rules/cost.h"
 #include "targets/cuda/rules/launches.h"
 #include "targets/cuda/rules/matrix_form.h"
@@ -121,19 +124,36 @@ class Search {
     return kept;
   }
 
+  // Cheapest first. There may be none, if only a chain can compute `sink`.
+  std::vector<LaunchOption> OptionsFor(const std::vector<bool>& open,
+                                       int sink) const {
+    const Plan& plan = start_.plan();
+    const auto takes_turns = [&](int i) {
+      const PlannedStage& stage = *plan.Producer(graph_.stages[i].name);
+      return KeepsLastTerm(stage.stage) || CarriedBy(stage);
+    };
+    std::vector<LaunchOption> options =
+        LaunchOptions(plan, graph_, open, sink, machine_);
+    std::ranges::move(WarpgroupLaunches(plan, graph_, open, sink, machine_),
+                      std::back_inserter(options));
+    std::erase_if(options, [&](const LaunchOption& option) {
+      return std::ranges::any_of(option.stages, takes_turns);
+    });
+    for (const Chain& chain : FindChains(plan, graph_, open, sink)) {
+      std::ranges::move(ChainLaunches(plan, graph_, chain, machine_),
+                        std::back_inserter(options));
+    }
+    std::ranges::stable_sort(options, {}, &LaunchOption::cycles);
+    return options;
+  }
+
   const std::vector<Sequence>& Finish(const std::vector<bool>& open) {
     if (const auto it = done_.find(open); it != done_.end()) return it->second;
     int sink = graph_.size() - 1;
     while (sink >= 0 && !open[sink]) --sink;
     if (sink < 0) return done_[open] = {Sequence()};
     std::vector<Sequence> sequences;
-    std::vector<LaunchOption> options =
-        LaunchOptions(start_.plan(), graph_, open, sink, machine_);
-    std::ranges::move(
-        WarpgroupLaunches(start_.plan(), graph_, open, sink, machine_),
-        std::back_inserter(options));
-    std::ranges::stable_sort(options, {}, &LaunchOption::cycles);
-    for (const LaunchOption& option : Shortlist(std::move(options))) {
+    for (const LaunchOption& option : Shortlist(OptionsFor(open, sink))) {
       std::vector<bool> rest = open;
       for (const int stage : option.stages) rest[stage] = false;
       for (Sequence sequence : Finish(rest)) {
@@ -167,15 +187,34 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
   std::vector<Candidate> proposed;
   Candidate unfused;
   std::set<std::string> seen;
-  for (const int64_t parts : {1, 4, 16, 128, 512}) {
-    ScheduleWriter writer(task, /*gpu=*/true);
-    InlineCheapMaps(writer);
-    if (parts > 1) DivideReductions(writer, machine, parts);
-    InlineIntoEpilogues(writer, kImpossible);
-    if (!seen.insert(TextOf(writer.schedule())).second) continue;
+  const auto propose = [&](ScheduleWriter writer) {
+    InlineIntoEpilogues(writer, kImpossible, TotalsOfChunks(writer.plan()));
+    if (!seen.insert(TextOf(writer.schedule())).second) return;
     Search search(std::move(writer), machine, count + kSpares);
     std::ranges::move(search.Best(), std::back_inserter(proposed));
-    if (parts == 1) unfused = search.Unfused();
+    if (seen.size() == 1) unfused = search.Unfused();
+  };
+  ScheduleWriter inlined(task, /*gpu=*/true);
+  InlineCheapMaps(inlined);
+  propose(inlined);
+  for (const int64_t parts : {4, 16, 128, 512}) {
+    ScheduleWriter writer = inlined;
+    DivideReductions(writer, machine, parts);
+    propose(std::move(writer));
+  }
+  for (const int64_t rows : {8, 16, 32, 64}) {
+    ScheduleWriter writer = inlined;
+    ChunkColumnReductions(writer, rows);
+    propose(std::move(writer));
+  }
+  StackBlocks(inlined);
+  propose(std::move(inlined));
+  for (const int64_t length : {32, 64, 128}) {
+    ScheduleWriter writer(task, /*gpu=*/true);
+    ChunkExponentials(writer, length, /*in_order=*/true);
+    InlineCheapMaps(writer);
+    ChunkRowReductions(writer, length);
+    propose(std::move(writer));
   }
   std::ranges::stable_sort(proposed, {}, &Candidate::cost);
 

@@ -57,9 +57,13 @@ DealtLoops Divide(ScheduleWriter& writer, const Loops& loops,
   return parts;
 }
 
-void BindThreads(ScheduleWriter& writer, const DealtLoops& loops) {
-  writer.Add("bind", {loops.warp, "thread.y"});
-  writer.Add("bind", {loops.lane, "thread.x"});
+void BindThreads(ScheduleWriter& writer, const DealtLoops& loops, bool quads) {
+  ScheduleWriter::Parts lane = {"", loops.lane};
+  if (quads && !loops.lane.empty())
+    lane = writer.Split(loops.lane, kWarpSize, 4);
+  writer.Add("bind", {loops.warp, quads ? "thread.z" : "thread.y"});
+  writer.Add("bind", {lane.outer, "thread.y"});
+  writer.Add("bind", {lane.inner, "thread.x"});
   writer.Add("vectorize", {loops.vector});
 }
 
@@ -70,6 +74,7 @@ struct Layout {
   Deal fold;
   std::vector<int> serial = {};  // variables whose turns are ordered
   bool unrolls = true;
+  bool quads = false;
 };
 
 void WriteLayout(ScheduleWriter& writer, const Loops& loops,
@@ -101,7 +106,7 @@ void WriteLayout(ScheduleWriter& writer, const Loops& loops,
   order.insert(order.end(), {fold.vector, columns.vector});
   writer.Reorder(order);
   for (const DealtLoops& dealt : {rows, columns, fold}) {
-    BindThreads(writer, dealt);
+    BindThreads(writer, dealt, layout.quads);
   }
   writer.Add("unroll", {steps.inner});
   if (turns_are_blocks) {
@@ -299,8 +304,9 @@ Mapping GridMapping(const Site& site) {
 }
 
 void SpreadLoops(ScheduleWriter& writer, const Loops& loops, int64_t count,
-                 int warps, int64_t vector) {
+                 int warps, int64_t vector, bool quads) {
   Layout layout;
+  layout.quads = quads;
   layout.columns = {std::vector<int>(loops.size()), count, vector, kWarpSize,
                     warps};
   std::iota(layout.columns.vars.begin(), layout.columns.vars.end(), 0);

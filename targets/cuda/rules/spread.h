@@ -20,9 +20,10 @@ std::vector<Mapping> SpreadMappings(const Site& site);
 Mapping GridMapping(const Site& site);
 int64_t GridBlocks(const Site& site);
 
-// Divides the `count` points of `loops` among a block's threads, in order.
+// Divides the `count` points of `loops` among a block's threads, in order. With
+// `quads` the block is 4 x 8 x warps threads.
 void SpreadLoops(ScheduleWriter& writer, const Loops& loops, int64_t count,
-                 int warps, int64_t vector);
+                 int warps, int64_t vector, bool quads = false);
 
 }  // namespace kiln::cuda
 
