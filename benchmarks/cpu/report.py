@@ -8,6 +8,7 @@ from statistics import geometric_mean
 
 import numpy as np
 from measure import Arity, Model
+from suite import SCALES
 
 
 @dataclass
@@ -158,6 +159,19 @@ def full_table(run: Run) -> Iterator[str]:
                 yield f"# failed: {model.name} {entry.worker.name}:{entry.variant}: {why}"
 
 
+def by_scale(rows: list[Row]) -> Iterator[str]:
+    """Yields a line for each op of the width benchmark, with its speed-up at each scale."""
+    ops: dict[str, dict[str, str]] = {}
+    for row in rows:
+        op, _, scale = row.cells["workload"].rpartition("_")
+        ops.setdefault(op, {})[scale] = row.cells["speedup"]
+    yield f"| Op | {' | '.join(scale.title() for scale in SCALES)} |"
+    yield "|---|" + "--:|" * len(SCALES)
+    for op, speedups in ops.items():
+        yield f"| `{op}` | {' | '.join(speedups.get(scale, '-') for scale in SCALES)} |"
+    yield ""
+
+
 def markdown(run: Run) -> Iterator[str]:
     """Yields the lines of the compact table and its means. The run must include kiln."""
     rows = [Row(run, model) for model in run.models]
@@ -169,9 +183,11 @@ def markdown(run: Run) -> Iterator[str]:
     numbers = {"best_us": "Its time", "kiln": "kiln's time", "speedup": "Speed-up"}
     columns = words | numbers
     yield f"{run.title()}.\n"
+    if scaled := [row for row in rows if row.cells["workload"].rpartition("_")[2] in SCALES]:
+        yield from by_scale(scaled)
     yield f"| {' | '.join(columns.values())} |"
     yield "|" + "---|" * len(words) + "--:|" * len(numbers)
-    for row in rows:
+    for row in (row for row in rows if row not in scaled):
         cells = row.cells | {
             "workload": f"`{row.cells['workload']}`",
             "best": row.cells["best"].partition(":")[0],

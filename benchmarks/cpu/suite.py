@@ -92,5 +92,9 @@ SUITE: dict[str, dict[str, Case]] = {
 }
 
 
+# For the width benchmark: a matrix's rows and columns, and an image's channels and side.
+SCALES = dict(small=(16, 48, 8, 12), odd=(197, 331, 19, 37), large=(768, 1024, 64, 80))
+
+
 def selected(name: str, group: str, only: list[str] | None) -> bool:
     return not only or any(re.fullmatch(pattern, x) for pattern in only for x in (name, group))

@@ -36,7 +36,7 @@ def rows() -> dict[str, tuple[str, Callable[[], Case]]]:
     torch.manual_seed(0)
     found: dict[str, tuple[str, Callable[[], Case]]] = {}
     for family in width_cases.FAMILIES:
-        by_scale = {scale: family(*sizes) for scale, sizes in width_cases.SCALES.items()}
+        by_scale = {scale: family(*sizes) for scale, sizes in suite.SCALES.items()}
         for name in next(iter(by_scale.values())):
             for scale, cases in by_scale.items():
                 found[f"{name}_{scale}"] = (

@@ -1,4 +1,7 @@
-"""The width benchmark's op rows: every family and type, and gradients, as PyTorch functions."""
+"""The width benchmark's op rows: every family and type, and gradients, as PyTorch functions.
+
+A family takes the sizes of suite.SCALES.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,20 +23,6 @@ class Case(NamedTuple):
     # The row then also takes the result's gradient, and returns those of the inputs too.
     gradient: bool = False
     quantized: bool = False  # by ONNX Runtime's tool, after the export
-
-
-class Scale(NamedTuple):
-    """The sizes of a matrix, and of an image's channels and side."""
-
-    m: int
-    n: int
-    c: int
-    side: int
-
-
-SCALES = dict(
-    small=Scale(16, 48, 8, 12), odd=Scale(197, 331, 19, 37), large=Scale(768, 1024, 64, 80)
-)
 
 
 class First(nn.Module):

@@ -89,6 +89,20 @@ bool HasEpilogue(const Plan& plan, const PlannedStage& fold) {
          Points(readers[0]->stage) <= Points(Stage{.axes = fold.stage.axes});
 }
 
+// A row's sum ends in one lane. A root or a quotient of it is better taken
+// for several rows at once.
+bool HasSlowScalarEpilogue(const Plan& plan, const PlannedStage& fold) {
+  constexpr double kSlowOps = 8;
+  constexpr double kFewestRows = 8;
+  const Structure s = Structure::Of(plan, fold);
+  return !plan.gpu && !s.is_contraction && s.size() > s.axes &&
+         Points(Stage{.axes = fold.stage.axes}) >= kFewestRows &&
+         OperationCount(plan.Readers(fold)[0]->stage.values) >= kSlowOps &&
+         std::ranges::all_of(s.reads, [&](const Stream& read) {
+           return !read.Uses(s.size() - 1) || read.strides.back() == 1;
+         });
+}
+
 // Whether `map` costs nothing on a contraction's accumulators, while each of
 // several readers would repeat it.
 bool IsSharedEpilogue(const Plan& plan, const PlannedStage& map) {
@@ -166,7 +180,8 @@ void InlineIntoEpilogues(ScheduleWriter& writer, double longest,
         (stage.rule == "inline" ||
          writer.Decide(
              "inline " + stage.name(),
-             Points(stage) <= longest * Points(Stage{.axes = stage.axes})))) {
+             Points(stage) <= longest * Points(Stage{.axes = stage.axes}) &&
+                 !HasSlowScalarEpilogue(plan, plan.stages[i])))) {
       writer.Add("inline", {stage.name()});
     }
   }

@@ -42,6 +42,11 @@ class FoldRule {
       means_.push_back(MeanLength(request, i));
       (i < s_.axes ? results_ : steps_) *= means_.back();
     }
+    short_and_near_ =
+        s_.is_contraction && !s_.is_dot && steps_ <= 160 &&
+        std::ranges::none_of(s_.reads, [&](const Stream& read) {
+          return read.constant && read.tensor.MaxBytes() > machine_.l1_bytes;
+        });
   }
 
   std::vector<LoopChoice> Choices() && {
@@ -207,6 +212,16 @@ class FoldRule {
   // neighbours.
   double Isolation() const { return std::clamp(steps_ / 16, 0.3, 1.0); }
 
+  // To start a tile of that many sums and leave its loop. As measured on short
+  // products of operands in L1, a tile that fills most of the registers takes
+  // longer to give way to the next.
+  double StartCycles(double sums) const {
+    const double crowded =
+        std::max(sums - machine_.vector_registers / 2.0, 0.0);
+    return kTileCycles * Isolation() +
+           (short_and_near_ ? 6 * crowded * std::min(steps_ / 64, 1.0) : 0);
+  }
+
   // One point of the domain, in a tile of m rows of n vectors.
   double StepCycles(double ops_each, const Loads& loads, double m,
                     double n) const {
@@ -303,7 +318,7 @@ class FoldRule {
                 down.count * along.count *
                 (steps * StepCycles(ops, loads, Real(down.size), vectors) +
                  Real(down.size) * vectors * finish +
-                 kTileCycles * Isolation());
+                 StartCycles(Real(down.size) * vectors));
           }
         }
         // Each shape of tile is more code, and fused rows need divisions.
@@ -522,6 +537,7 @@ class FoldRule {
   std::vector<double> means_;
   double results_ = 1;
   double steps_ = 1;
+  bool short_and_near_ = false;
   double cheapest_ = 1e300;
   std::vector<LoopChoice> choices_;
 };

@@ -20,7 +20,7 @@ using Role = Member::Role;
 constexpr double kParallelCycles = 16000;
 constexpr double kStageCycles = 10;
 constexpr double kCyclesPerL2Byte = 1.0 / 96;
-constexpr double kCyclesPerExposedL2Byte = 1.0 / 48;
+constexpr double kCyclesPerExposedL2Byte = 1.0 / 32;
 constexpr double kCyclesPerL3Byte = 1.0 / 40;
 constexpr double kCyclesPerMemoryByte = 1.0 / 7;
 // A task cannot count on more of the last cache, which a model's others share.

@@ -155,6 +155,10 @@ class LoopWriter {
   Names FoldLoops(std::string& pack_at) {
     std::string blocks;
     const Names domain = DomainLoops(blocks);
+    for (const std::string& loop : domain) {
+      if (!loop.empty() && std::ranges::count(unrolled_, loop) == 0)
+        innermost_fold_ = loop;
+    }
     const int v = choice_.vector;
     Names order;
     // With little to reuse, the tensors are walked in their own order.
@@ -220,9 +224,11 @@ class LoopWriter {
     writer_.Add("layout", std::move(layout));
     if (read.constant) {
       // Weights lie in the order of their use, and come from far away.
-      if (s_.is_contraction && choice_.height > 1 &&
-          read.tensor.MaxBytes() > request_.machine.l1_bytes) {
+      const int64_t bytes = s_.is_contraction ? read.tensor.MaxBytes() : 0;
+      if (choice_.height > 1 && bytes > request_.machine.l1_bytes) {
         writer_.Add("prefetch", {at, pack, 1});
+      } else if (bytes > request_.machine.l2_bytes) {
+        writer_.Add("prefetch", {innermost_fold_, pack, 8});
       }
       return;
     }
@@ -253,8 +259,9 @@ class LoopWriter {
   Names loops_;
   ScheduleWriter& writer_;
   std::string batch_;  // the innermost loop outside both panels and rows
-  std::string runs_;   // over the vectors of one period
-                       // The register tile's loops.
+  std::string innermost_fold_;  // that is not unrolled
+  std::string runs_;            // over the vectors of one period
+                                // The register tile's loops.
   std::string row_;
   std::string vectors_;
   std::string lanes_;

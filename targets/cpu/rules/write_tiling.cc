@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -200,6 +201,12 @@ class TilingWriter {
         part.choice.merged != other.choice.merged) {
       return {};
     }
+    // A long formula needs every register for itself.
+    if (std::max(part.stage.result_ops, other.stage.result_ops) >= kLongChain &&
+        part.stage.kind != other.stage.kind &&
+        machine_.vector_registers <= 16) {
+      return {};
+    }
     Fit fit = {.possible = true};
     for (const Stream& read : other.stage.reads) {
       const auto is_same = [&](const Stream& s) {
@@ -265,10 +272,12 @@ class TilingWriter {
     if (s.kind != StageKind::kMap || v < 1 || s.result_ops < kLongChain ||
         part.tile[v].source >= 0 || part.choice.merged > 0)
       return;
+    std::set<std::string> fetched;
     for (const Stream& read : s.reads) {
       if (!read.local && read.strides[v] == 1 &&
           read.strides[v - 1] == s.extents[v] &&
-          read.tensor.MaxBytes() > machine_.l2_bytes / 2) {
+          read.tensor.MaxBytes() > machine_.l2_bytes / 2 &&
+          fetched.insert(read.tensor.name).second) {
         writer_.Add("prefetch", {part.loops[v - 1], read.tensor.name,
                                  part.tile[v - 1].length()});
       }
