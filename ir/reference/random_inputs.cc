@@ -1,6 +1,7 @@
 #include "ir/reference/random_inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <random>
 #include <ranges>
@@ -91,6 +92,64 @@ class IndexLimits {
   absl::flat_hash_set<std::pair<Expr, int64_t>> seen_;
 };
 
+// Each layer would multiply values in [-1, 1] by about the root of its fan-in,
+// so a deep network would overflow, or amplify rounding errors without bound.
+// Its weights get the scale that they have when training starts.
+class WeightScales {
+ public:
+  WeightScales(const Function& function, const std::vector<Stage>& stages) {
+    std::map<std::string, std::string> sources;  // of inputs and their copies
+    for (const Argument& input : function.inputs) {
+      sources[input.tensor.name] = input.tensor.name;
+    }
+    const auto source_of = [&](Expr e) {
+      while (e.Is(Op::kCast)) e = e.arg(0);
+      const auto it = e.Is(Op::kRead) ? sources.find(e.name()) : sources.end();
+      return it == sources.end() ? std::string() : it->second;
+    };
+    std::map<std::string, int> layers;
+    int deepest = 0;
+    for (const Stage& stage : stages) {
+      int depth = 0;
+      for (Expr read : stage.reads()) {
+        depth = std::max(depth, layers[read.name()]);
+      }
+      Expr value = stage.values[0];
+      if (stage.kind == StageKind::kMap) {
+        sources[stage.name()] = source_of(value);
+      }
+      while (value.Is(Op::kSelect)) value = value.arg(1);
+      if (stage.kind == StageKind::kReduce && value.Is(Op::kMul) &&
+          IsFloat(value.type())) {
+        deepest = std::max(deepest, ++depth);
+        double terms = 1;
+        for (const DomainAxis& axis : stage.domain) {
+          terms *= static_cast<double>(Bound(axis.var.arg(0)));
+        }
+        const std::string right = source_of(value.arg(1));
+        scales_[right.empty() ? source_of(value.arg(0)) : right] =
+            std::sqrt(3 / std::max(terms, 3.0));
+      }
+      for (const std::string& result : stage.results) layers[result] = depth;
+    }
+    if (deepest < kDeepLayers) scales_.clear();
+  }
+
+  void Apply(const Tensor& tensor, Array& values) const {
+    const auto it = scales_.find(tensor.name);
+    if (it == scales_.end() || !IsFloat(tensor.type)) return;
+    for (int64_t i = 0; i < values.size(); ++i) {
+      values.SetReal(i, values.Real(i) * it->second);
+    }
+  }
+
+ private:
+  // Smaller functions keep large values, which show more faults.
+  static constexpr int kDeepLayers = 5;
+
+  std::map<std::string, double> scales_;
+};
+
 }  // namespace
 
 Array RandomArray(DType type, std::vector<int64_t> shape, uint64_t seed) {
@@ -112,11 +171,14 @@ Array RandomArray(DType type, std::vector<int64_t> shape, uint64_t seed) {
 
 std::vector<Array> RandomInputs(const Function& function,
                                 const Substitution& sizes, uint64_t seed) {
-  const IndexLimits limits(reference::AllStages(function.nodes), sizes);
+  const std::vector<Stage> stages = reference::AllStages(function.nodes);
+  const IndexLimits limits(stages, sizes);
+  const WeightScales scales(function, stages);
   std::vector<Array> inputs;
   inputs.reserve(function.inputs.size());
   for (const Argument& input : function.inputs) {
     inputs.push_back(limits.Input(input.tensor, sizes, seed, inputs.size()));
+    scales.Apply(input.tensor, inputs.back());
   }
   return inputs;
 }

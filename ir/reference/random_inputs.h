@@ -19,7 +19,8 @@ namespace kiln {
 Array RandomArray(DType type, std::vector<int64_t> shape, uint64_t seed = 1);
 
 // One array for each input. Integers that serve as indices or as bounds are in
-// range. A task's constant inputs are their constants.
+// range. The weights of a deep function are scaled by their fan-in. A task's
+// constant inputs are their constants.
 std::vector<Array> RandomInputs(const Function& function,
                                 const Substitution& sizes = {},
                                 uint64_t seed = 1);
