@@ -44,7 +44,10 @@ class CudaCall {
     sizes_ = buffers_ + *next_++;
     const auto bytes = static_cast<std::size_t>(*next_++);
     if (const int status = CheckArguments()) return status;
-    if (workspace != nullptr || bytes == 0) return RunIn(ToDevice(workspace));
+    if (workspace != nullptr || bytes == 0) {
+      may_start_early_ = module_.launches_overlap;
+      return RunIn(ToDevice(workspace));
+    }
 
     // Memory in stream order is safe with many streams, and in a capture.
     DevicePointer own = 0;
@@ -171,8 +174,8 @@ class CudaCall {
     config.shared_bytes = kernel.shared_bytes;
     config.stream = context_.stream;
     config.attributes = &overlap;
-    config.attribute_count = follows_launch_ ? 1 : 0;
-    follows_launch_ = module_.launches_overlap;
+    config.attribute_count = may_start_early_ ? 1 : 0;
+    may_start_early_ = module_.launches_overlap;
     return StatusOf(
         driver_.launch(&config, kernel.function, pointers_, nullptr));
   }
@@ -184,7 +187,7 @@ class CudaCall {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): a device address
       pointers_[i] = reinterpret_cast<void*>(ReadAddress());
     }
-    follows_launch_ = false;
+    may_start_early_ = false;
     return function(pointers_, context_.stream) == 0 ? KILN_OK
                                                      : KILN_EXTERN_FAILED;
   }
@@ -194,7 +197,7 @@ class CudaCall {
     const DevicePointer to = ReadAddress();
     const auto bytes = static_cast<std::size_t>(ReadValue());
     if (bytes == 0) return KILN_OK;
-    follows_launch_ = false;
+    may_start_early_ = false;
     return StatusOf(driver_.copy(to, from, bytes, context_.stream));
   }
 
@@ -244,8 +247,9 @@ class CudaCall {
   const std::int64_t* next_ = nullptr;
   void* const* sizes_ = nullptr;
   DevicePointer workspace_ = 0;
-  // Whether the next kernel may start while one of this call's still runs.
-  bool follows_launch_ = false;
+  // Whether the next kernel may start while the one ahead of it in the stream
+  // still runs. It then waits for that one before it touches memory.
+  bool may_start_early_ = false;
   std::int64_t turns_[cuda_script::kMaxRepeatDepth];
   std::uint64_t values_[cuda_script::kMaxParameters];
   void* pointers_[cuda_script::kMaxParameters];

@@ -5,6 +5,8 @@
 namespace kiln::cuda_driver {
 namespace {
 
+constexpr int kLeastVersion = 13000;
+
 template <class Function>
 bool Find(void* library, const char* symbol, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, symbol));
@@ -20,6 +22,11 @@ Driver Open() {
   if (!Find(library, #symbol, driver.name)) return driver;
   KILN_CUDA_FUNCTIONS(KILN_FIND)
 #undef KILN_FIND
+  // An older driver would call the code invalid, which misleads.
+  int version = 0;
+  if (driver.get_version(&version) != 0 || version < kLeastVersion) {
+    return driver;
+  }
   driver.status = StatusOf(driver.init(0));
   return driver;
 }

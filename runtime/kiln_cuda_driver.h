@@ -45,6 +45,7 @@ struct LaunchConfig {
 // Each function's name here, its symbol, and its parameters.
 #define KILN_CUDA_FUNCTIONS(X)                                                 \
   X(init, cuInit, unsigned)                                                    \
+  X(get_version, cuDriverGetVersion, int*)                                     \
   X(get_device, cuDeviceGet, int*, int)                                        \
   X(retain_primary_context, cuDevicePrimaryCtxRetain, Handle*, int)            \
   X(get_context, cuCtxGetCurrent, Handle*)                                     \

@@ -19,7 +19,7 @@ const char* kiln_status_message(int code) {
     case KILN_OUT_OF_MEMORY:
       return "out of memory";
     case KILN_CUDA_NO_DRIVER:
-      return "no usable CUDA driver (libcuda.so.1) was found";
+      return "no driver (libcuda.so.1) for CUDA 13 or later was found";
     case KILN_CUDA_NO_DEVICE:
       return "no CUDA device is available";
     case KILN_CUDA_MISSING_ARCHITECTURE:

@@ -27,12 +27,6 @@ void* Device(uintptr_t address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Once this is open, the launcher finds it by its soname.
-FakeDriver& Fake() {
-  static void* const library = dlopen(std::getenv("FAKE_DRIVER"), RTLD_NOW);
-  return *static_cast<FakeDriver*>(dlsym(library, "kiln_fake_driver"));
-}
-
 int extern_result = 0;
 int RecordExtern(void* const* buffers, void* stream) {
   Fake().log.push_back(buffers[0] == Device(2000) && stream == Device(7)
@@ -139,6 +133,11 @@ TEST_F(LauncherDeathTest, NoDriver) {
               "");
 }
 
+TEST_F(LauncherDeathTest, OldDriver) {
+  EXPECT_EXIT((Fake().version = 12080, std::_Exit(Run(1))),
+              testing::ExitedWithCode(KILN_CUDA_NO_DRIVER), "");
+}
+
 TEST_F(LauncherDeathTest, NoDevice) {
   EXPECT_EXIT((Fake().failures["init"] = 100, std::_Exit(Run(1))),
               testing::ExitedWithCode(KILN_CUDA_NO_DEVICE), "");
@@ -154,7 +153,7 @@ TEST_F(LauncherTest, EnqueuesTheVariantThatTheDriverChose) {
   EXPECT_EQ(
       TakeLog(),
       (Log{"launch k0_f_y<2x1x1, 256x1x1, 1024>(1008, 70064, 6528, 300, 44) "
-           "on 7",
+           "early on 7",
            "launch k0_f_y<2x1x1, 256x1x1, 1024>(2208, 70064, 6528, 300, 44) "
            "early on 7",
            "extern", "copy 2000 6464 1200 on 7"}));

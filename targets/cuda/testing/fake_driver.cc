@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 
+#include <cstdio>
 #include <mutex>
 #include <sstream>
 #include <utility>
@@ -56,10 +57,20 @@ bool BreaksCapture() {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 CUresult cuInit(unsigned /*flags*/) { return Result("init"); }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = state.version;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
                               CUdevice /*device*/) {
   *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
   if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = 114;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int bytes, CUdevice /*device*/) {
+  std::snprintf(name, bytes, "a stand-in that runs nothing");
   return CUDA_SUCCESS;
 }
 
@@ -130,6 +141,11 @@ CUresult cuModuleUnload(CUmodule /*module*/) { return Record("unload"); }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/,
                              const char* name) {
+  if (state.functions.empty()) {
+    static Function any("any", 0);
+    *function = reinterpret_cast<CUfunction>(&any);
+    return CUDA_SUCCESS;
+  }
   const auto found = state.functions.find(name);
   if (found == state.functions.end()) return CUDA_ERROR_NOT_FOUND;
   *function = reinterpret_cast<CUfunction>(&*found);
@@ -170,6 +186,53 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
                            CUstream stream) {
   return Record("copy", to, from, bytes, "on", Number(stream));
 }
+
+CUresult cuMemcpyDtoH(void* /*to*/, CUdeviceptr from, size_t bytes) {
+  return Record("download", from, bytes);
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
+  state.capturing = true;
+  return Record("capture", Number(stream));
+}
+
+CUresult cuStreamEndCapture(CUstream /*stream*/, CUgraph* graph) {
+  state.capturing = false;
+  *graph = MakeHandle<CUgraph>(20);
+  return Record("end_capture");
+}
+
+// NOLINTNEXTLINE(google-runtime-int)
+CUresult cuGraphInstantiate(CUgraphExec* exec, CUgraph graph,
+                            unsigned long long /*flags*/) {
+  *exec = MakeHandle<CUgraphExec>(Number(graph) + 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
+  return Record("replay", Number(exec), "on", Number(stream));
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec /*exec*/) { return CUDA_SUCCESS; }
+CUresult cuGraphDestroy(CUgraph /*graph*/) { return CUDA_SUCCESS; }
+
+// An event's number is its time in milliseconds.
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  static uintptr_t events = 0;
+  *event = MakeHandle<CUevent>(++events);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent /*event*/, CUstream /*stream*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  *milliseconds = static_cast<float>(Number(end) - Number(start));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent /*event*/) { return CUDA_SUCCESS; }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   *stream = MakeHandle<CUstream>(9);
