@@ -1,5 +1,4 @@
 // Specs, through schedules and lowering, to the evaluator and to ptxas.
-#include <cstdlib>
 #include <fstream>
 #include <sstream>
 #include <string>
@@ -9,11 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "generator/compile/compile.h"
 #include "generator/compile/task_graph.h"
 #include "generator/frontend/spec/spec.h"
-#include "generator/run/executable.h"
+#include "generator/run/cuda_checks.h"
 #include "generator/schedules/parse_step.h"
 #include "gtest/gtest.h"
 #include "ir/evaluator/evaluator.h"
@@ -24,28 +22,14 @@
 #include "targets/cuda/codegen.h"
 #include "targets/cuda/lower.h"
 #include "targets/cuda/meanings.h"
-#include "targets/cuda/ptx.h"
 #include "targets/cuda/rules/rules.h"
 
 namespace kiln::cuda {
 namespace {
 
-const Tools& TestTools() {
-  static const Tools tools{std::getenv("PTXAS"), std::getenv("FATBINARY")};
-  return tools;
-}
-
 std::vector<Function> Parse(std::string_view text) {
   Bindings bindings;
   return ReadSpec("test.kiln", text, bindings).value();
-}
-
-// One processor is kept busy by few blocks, so small shapes get the tiles that
-// large ones get on a real card.
-Machine WithOneProcessor(std::string_view name) {
-  Machine machine = *FindMachine(name);
-  machine.processors = 1;
-  return machine;
 }
 
 struct Case {
@@ -70,43 +54,15 @@ std::vector<Case> Cases() {
 class DefaultsTest : public testing::TestWithParam<Case> {};
 
 TEST_P(DefaultsTest, MatchTheReference) {
-  const Function& function = GetParam().function;
   for (const Machine& machine :
        {*FindMachine("sm_90"), WithOneProcessor("sm_80")}) {
-    const auto executable =
-        Executable::Compile(function, Target(machine), {.evaluate = true});
-    ASSERT_EQ(executable.status(), absl::OkStatus());
-    for (const int64_t size : {70, 33, 0}) {
-      if (function.sizes.empty() && size != 70) break;
-      Substitution sizes;
-      for (const Expr e : function.sizes) sizes.emplace_back(e, Index(size));
-      const std::vector<Array> inputs = RandomInputs(function, sizes);
-      const auto results = executable->Run(inputs, sizes);
-      ASSERT_EQ(results.status(), absl::OkStatus()) << machine.name;
-      EXPECT_EQ(CheckFunction(function, inputs, *results, sizes),
-                absl::OkStatus())
-          << machine.name;
-    }
+    ExpectRight(GetParam().function, machine, /*evaluate=*/true);
   }
 }
 
 TEST_P(DefaultsTest, AssembleAsExpectedWithNoSpills) {
-  const Machine machine = WithOneProcessor("sm_90");
-  const Variant variant{
-      machine, {Compile(GetParam().function, Target(machine)).value()}};
-  const std::string ptx = GeneratePtx(variant).value();
-  for (std::string_view word : GetParam().expected) {
-    if (absl::ConsumePrefix(&word, "launches=")) {
-      EXPECT_EQ(std::to_string(EntriesOf(variant).size()), word);
-    } else {
-      EXPECT_TRUE(absl::StrContains(ptx, word)) << word;
-    }
-  }
-  const auto cubin = Assemble(ptx, machine, TestTools());
-  ASSERT_EQ(cubin.status(), absl::OkStatus());
-  EXPECT_FALSE(
-      RE2::PartialMatch(cubin->report, R"([1-9]\d* bytes (spill|stack))"))
-      << cubin->report;
+  ExpectCode(GetParam().function, WithOneProcessor("sm_90"),
+             GetParam().expected);
 }
 
 INSTANTIATE_TEST_SUITE_P(, DefaultsTest, testing::ValuesIn(Cases()),
