@@ -93,7 +93,8 @@ absl::StatusOr<Scheduler> Scheduler::Create(
     scheduler.AddDatabase(path, std::move(database));
   }
   for (const std::string& path : schedule_paths) {
-    ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+    ABSL_ASSIGN_OR_RETURN(const std::string text,
+                          ReadFile(path, kMaxSourceBytes));
     ABSL_ASSIGN_OR_RETURN(auto entries, ParseScheduleFile(path, text));
     scheduler.AddSchedules(std::move(entries));
   }

@@ -52,7 +52,8 @@ absl::StatusOr<std::vector<Function>> ReadSource(const std::string& path,
                                                  const Sources& sources,
                                                  Bindings& bindings) {
   if (path.ends_with(".kiln")) {
-    ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+    ABSL_ASSIGN_OR_RETURN(const std::string text,
+                          ReadFile(path, kMaxSourceBytes));
     return ReadSpec(path, text, bindings);
   }
   if (!path.ends_with(".onnx")) {

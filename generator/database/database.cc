@@ -14,13 +14,14 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "generator/database/record.h"
 #include "generator/files/files.h"
 
 namespace kiln {
 namespace {
+
+constexpr size_t kMaxDatabaseBytes = size_t{1} << 30;
+constexpr size_t kMaxRecordBytes = size_t{4} << 20;
 
 // Equal for records whose times may be compared; the least is in force.
 std::pair<int, std::string> Setting(const Record& record) {
@@ -38,21 +39,25 @@ std::pair<double, std::string> Merit(const Record& record) {
 absl::StatusOr<Database> Database::Parse(const std::string& path,
                                          std::string_view text) {
   Database database;
-  int number = 0;
-  for (std::string_view line :
-       absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), '\n')) {
-    ++number;
-    line = absl::StripAsciiWhitespace(line);
-    if (line.empty()) continue;
-    ABSL_ASSIGN_OR_RETURN(Record record,
-                          ParseRecord(line, absl::StrCat(path, ":", number)));
-    database.Merge(std::move(record));
-  }
+  ABSL_RETURN_IF_ERROR(
+      ForEachLine(text, [&](int number, std::string_view line) -> absl::Status {
+        line = absl::StripAsciiWhitespace(line);
+        if (line.empty()) return absl::OkStatus();
+        const std::string where = absl::StrCat(path, ":", number);
+        if (line.size() > kMaxRecordBytes) {
+          return absl::InvalidArgumentError(
+              absl::StrCat(where, ": error: this line is longer than 4 MiB"));
+        }
+        ABSL_ASSIGN_OR_RETURN(Record record, ParseRecord(line, where));
+        database.Merge(std::move(record));
+        return absl::OkStatus();
+      }));
   return database;
 }
 
 absl::StatusOr<Database> Database::Read(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ABSL_ASSIGN_OR_RETURN(const std::string text,
+                        ReadFile(path, kMaxDatabaseBytes));
   return Parse(path, text);
 }
 

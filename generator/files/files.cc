@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstdio>
@@ -21,6 +22,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 
 namespace kiln {
 namespace {
@@ -70,12 +72,18 @@ void RemoveDrafts(const fs::path& target) {
 
 }  // namespace
 
-absl::StatusOr<std::string> ReadFile(const std::string& path) {
+absl::StatusOr<std::string> ReadFile(const std::string& path,
+                                     size_t most_bytes) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return Failure(path, "read");
   const absl::Cleanup closer = [&] { close(file); };
   struct stat info = {};
   if (fstat(file, &info) != 0) return Failure(path, "read");
+  const auto too_large = [&] {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path, ": error: the file is larger than ", most_bytes >> 20, " MiB"));
+  };
+  if (std::cmp_greater(info.st_size, most_bytes)) return too_large();
   std::string contents(info.st_size + 1, '\0');
   size_t size = 0;
   while (const ssize_t count =
@@ -83,10 +91,27 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
     if (count < 0) return Failure(path, "read");
     size += count;
     // A pipe does not know its size.
+    if (size > most_bytes) return too_large();
     if (size == contents.size()) contents.resize(2 * size);
   }
   contents.resize(size);
   return contents;
+}
+
+absl::Status ForEachLine(
+    std::string_view text,
+    absl::FunctionRef<absl::Status(int, std::string_view)> visit) {
+  absl::ConsumePrefix(&text, "\xef\xbb\xbf");
+  for (int number = 1;; ++number) {
+    const size_t length =
+        std::ranges::find_if(text,
+                             [](char c) { return c == '\n' || c == '\r'; }) -
+        text.begin();
+    ABSL_RETURN_IF_ERROR(visit(number, text.substr(0, length)));
+    if (length == text.size()) return absl::OkStatus();
+    text.remove_prefix(length);
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
+  }
 }
 
 absl::Status WriteFiles(

@@ -3,7 +3,9 @@
 
 // Errors here read "<path>: error: ...".
 
+#include <cstddef>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,8 +15,19 @@
 
 namespace kiln {
 
-// A file that does not exist gives kNotFound.
-absl::StatusOr<std::string> ReadFile(const std::string& path);
+// For specs and schedules.
+inline constexpr size_t kMaxSourceBytes = size_t{16} << 20;
+
+// A file that does not exist gives kNotFound. One of more than `most_bytes` is
+// refused without being read.
+absl::StatusOr<std::string> ReadFile(const std::string& path,
+                                     size_t most_bytes = size_t{64} << 30);
+
+// Visits the lines of a text file, counting from 1, until one fails. A line
+// ends in LF, CRLF or CR, and a byte order mark is no part of the first.
+absl::Status ForEachLine(
+    std::string_view text,
+    absl::FunctionRef<absl::Status(int number, std::string_view line)> visit);
 
 // Writes pairs of a path and its contents, making folders as needed. No file is
 // replaced until all are on disk, and none is ever seen half-written.

@@ -6,11 +6,12 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "generator/files/files.h"
 #include "re2/re2.h"
 
 namespace kiln {
@@ -18,42 +19,100 @@ namespace {
 
 using Kind = Token::Kind;
 
-constexpr size_t kMaxBytes = 16 << 20;
+constexpr int kMaxLines = 1'000'000;
+constexpr size_t kMaxTokens = 3'000'000;
 // A longer line is left out of a diagnostic.
 constexpr size_t kLongestQuotedLine = 400;
+
+absl::Status TooLarge(std::string_view path, std::string_view limit) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(path, ": error: the file is larger than ", limit));
+}
 
 int CountCharacters(std::string_view utf8) {
   return static_cast<int>(
       std::ranges::count_if(utf8, [](char c) { return (c & 0xc0) != 0x80; }));
 }
 
+bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
+
+// Where the run of such characters that starts at `from` ends.
+size_t EndOfRun(std::string_view text, size_t from, bool (*belongs)(char)) {
+  while (from < text.size() && belongs(text[from])) ++from;
+  return from;
+}
+
+// Each of these gives the length of such a token at the front of `text`, or 0.
+size_t NameLength(std::string_view text, Lexer::Names names) {
+  const bool dotted = names == Lexer::Names::kDotted;
+  const auto joins = [&](size_t at, char mark) {
+    return dotted && at + 1 < text.size() && text[at] == mark &&
+           IsWordCharacter(text[at + 1]);
+  };
+  if (!absl::ascii_isalpha(text[0]) && text[0] != '_' && !joins(0, '%'))
+    return 0;
+  size_t length = 0;
+  do {
+    length = EndOfRun(text, length + 1, IsWordCharacter);
+  } while (joins(length, '.'));
+  return length;
+}
+
+size_t IntegerLength(std::string_view text) {
+  return EndOfRun(text, 0, [](char c) { return absl::ascii_isdigit(c); });
+}
+
+size_t RealLength(std::string_view text) {
+  const size_t whole = IntegerLength(text);
+  size_t length = whole;
+  if (text.substr(length).starts_with('.')) {
+    length += 1 + IntegerLength(text.substr(length + 1));
+  }
+  if (whole == 0 && length <= 1) return 0;
+  std::string_view rest = text.substr(length);
+  if (absl::ConsumePrefix(&rest, "e") || absl::ConsumePrefix(&rest, "E")) {
+    if (!absl::ConsumePrefix(&rest, "-")) absl::ConsumePrefix(&rest, "+");
+    if (const size_t digits = IntegerLength(rest)) {
+      length = text.size() - rest.size() + digits;
+    }
+  }
+  return length > whole ? length : 0;
+}
+
+size_t StringLength(std::string_view text) {
+  static const LazyRE2 kString = {R"re("(?:[^"\\]|\\.)*")re"};
+  std::string_view rest = text;
+  if (text[0] == '"') RE2::Consume(&rest, *kString);
+  return text.size() - rest.size();
+}
+
+size_t SymbolLength(std::string_view text) {
+  static constexpr std::string_view kLonger[] = {
+      "->", "<=", ">=", "==", "!=", "//", "**", "<<", ">>", "&&", "||", "..."};
+  for (const std::string_view symbol : kLonger) {
+    if (text[0] == symbol[0] && text.starts_with(symbol)) return symbol.size();
+  }
+  return absl::StrContains("-+*/%<>=!&|^~@.,:;()[]{}", text[0]) ? 1 : 0;
+}
+
 // Removes the token at the front of `rest`, or nothing if there is none.
 Token TakeToken(std::string_view& rest, Lexer::Names names) {
-  static const LazyRE2 kPlainName = {R"(([A-Za-z_]\w*))"};
-  static const LazyRE2 kDottedName = {R"(((?:[A-Za-z_]|%\w)\w*(?:\.\w+)*))"};
-  static const LazyRE2 kReal = {
-      R"(((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+))"};
-  static const LazyRE2 kInteger = {R"((\d+))"};
-  static const LazyRE2 kString = {R"re("((?:[^"\\]|\\.)*)")re"};
-  static const LazyRE2 kSymbol = {
-      R"((->|[<>=!]=|//|\*\*|<<|>>|&&|\|\||\.\.\.|[-+*/%<>=!&|^~@.,:;()\[\]{}]))"};
-  const std::pair<Kind, const RE2*> patterns[] = {
-      {Kind::kName,
-       names == Lexer::Names::kDotted ? kDottedName.get() : kPlainName.get()},
-      {Kind::kReal, kReal.get()},
-      {Kind::kInteger, kInteger.get()},
-      {Kind::kString, kString.get()},
-      {Kind::kSymbol, kSymbol.get()}};
-  Token token;
-  for (const auto& [kind, pattern] : patterns) {
-    if (!RE2::Consume(&rest, *pattern, &token.text)) continue;
-    token.kind = kind;
-    break;
+  const auto take = [&](Kind kind, size_t length) {
+    Token token{kind, std::string(rest.substr(0, length)), {}};
+    rest.remove_prefix(length);
+    return token;
+  };
+  if (const size_t n = NameLength(rest, names)) return take(Kind::kName, n);
+  if (const size_t n = RealLength(rest)) return take(Kind::kReal, n);
+  if (const size_t n = IntegerLength(rest)) return take(Kind::kInteger, n);
+  if (const size_t n = StringLength(rest)) {
+    Token token = take(Kind::kString, n);
+    token.text = absl::StrReplaceAll(token.text.substr(1, n - 2),
+                                     {{R"(\")", "\""}, {R"(\\)", "\\"}});
+    return token;
   }
-  if (token.kind == Kind::kString) {
-    absl::StrReplaceAll({{R"(\")", "\""}, {R"(\\)", "\\"}}, &token.text);
-  }
-  return token;
+  const size_t n = SymbolLength(rest);
+  return take(n > 0 ? Kind::kSymbol : Kind::kEnd, n);
 }
 
 std::string Describe(const Token& token) {
@@ -67,16 +126,15 @@ std::string Describe(const Token& token) {
 
 absl::StatusOr<Lexer> Lexer::Create(std::string_view path,
                                     std::string_view text, Names names) {
-  if (text.size() > kMaxBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(path, ": error: the file is larger than 16 MiB"));
-  }
+  if (text.size() > kMaxSourceBytes) return TooLarge(path, "16 MiB");
   Lexer lexer;
   lexer.path_ = path;
-  lexer.lines_ = absl::StrSplit(
-      absl::StrReplaceAll(absl::StripPrefix(text, "\xef\xbb\xbf"),
-                          {{"\r\n", "\n"}}),
-      absl::ByAnyChar("\r\n"));
+  ABSL_RETURN_IF_ERROR(
+      ForEachLine(text, [&](int number, std::string_view line) {
+        lexer.lines_.emplace_back(line);
+        return number > kMaxLines ? TooLarge(path, "1,000,000 lines")
+                                  : absl::OkStatus();
+      }));
   ABSL_RETURN_IF_ERROR(lexer.Scan(names));
   return lexer;
 }
@@ -90,6 +148,8 @@ absl::Status Lexer::Scan(Names names) {
       const std::string_view before = rest;
       if (!absl::ConsumePrefix(&rest, " ") &&
           !absl::ConsumePrefix(&rest, "\t")) {
+        if (tokens_.size() >= kMaxTokens)
+          return TooLarge(path_, "3,000,000 tokens");
         Token& token = tokens_.emplace_back(TakeToken(rest, names));
         token.location = at;
         if (token.kind == Kind::kEnd) {

@@ -92,7 +92,7 @@ class Loader {
                                 kMaxImportDepth, " deep"));
     }
     if (imported == nullptr) {
-      const absl::StatusOr<std::string> text = ReadFile(path);
+      const absl::StatusOr<std::string> text = ReadFile(path, kMaxSourceBytes);
       if (!text.ok()) return Unreadable(at, text.status());
       ABSL_ASSIGN_OR_RETURN(imported, Load(path, *text));
     }
