@@ -133,6 +133,11 @@ absl::StatusOr<Tensor> ToTensor(Builder& builder, const Value& value,
   const DType wanted = type.value_or(DefaultType(leaves));
   std::vector<Expr> elements;
   for (const Value& leaf : leaves) {
+    if (leaf.As<Tensor>() != nullptr) {
+      return Invalid("needs one tensor, but has a list of ", leaves.size(),
+                     "; unpack several results, as in `a, b = ...`, or join "
+                     "tensors with `stack`");
+    }
     if (leaf.As<Expr>() == nullptr && leaf.As<Real>() == nullptr) {
       return Invalid("needs a tensor or numbers, but ",
                      Describe(builder, leaf));
