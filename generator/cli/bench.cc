@@ -19,6 +19,7 @@
 #include "generator/run/executable.h"
 #include "generator/run/timing.h"
 #include "generator/worker/harness.h"
+#include "generator/worker/replay.h"
 #include "ir/graph.h"
 #include "ir/program.h"
 #include "ir/task.h"
@@ -57,7 +58,8 @@ absl::Status Bench(const Invocation& invocation, Job& job,
   ABSL_ASSIGN_OR_RETURN(
       const Arguments arguments,
       Arguments::Bind(function, samples.Inputs(function, sizes), sizes));
-  Harness harness(arguments.ToCallData(target.gpu()));
+  const CallData data = arguments.ToCallData(target.gpu());
+  Harness harness(data);
   const kiln_context context = SharedPool(flags.threads.value_or(0));
   const bool whole = program.actions.size() == 1 &&
                      std::holds_alternative<KernelCall>(program.actions[0].op);
@@ -67,9 +69,11 @@ absl::Status Bench(const Invocation& invocation, Job& job,
 
   ABSL_ASSIGN_OR_RETURN(const Executable executable,
                         Executable::Load(function, program, target, options));
-  const Outcome fastest = harness.Fastest(executable.code(), &context, budget);
-  ABSL_RETURN_IF_ERROR(StatusOf(fastest));
-  const double total = fastest.seconds;
+  const Outcome timed =
+      target.gpu() ? TimeReplay(data, executable.code())
+                   : harness.Fastest(executable.code(), &context, budget);
+  ABSL_RETURN_IF_ERROR(StatusOf(timed));
+  const double total = timed.seconds;
   std::vector<ActionTime> times;
   if (whole) {
     times = {{std::get<KernelCall>(program.actions[0].op).task, total, 1}};

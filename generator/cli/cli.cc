@@ -14,6 +14,9 @@
 #include "absl/strings/str_split.h"
 #include "generator/cli/commands.h"
 #include "generator/cli/flags.h"
+#include "generator/compile/target.h"
+#include "generator/run/executable.h"
+#include "generator/worker/gpu.h"
 
 namespace kiln {
 namespace {
@@ -24,6 +27,20 @@ struct Command {
   std::string_view help;
   absl::Status (*run)(const Invocation&);
 };
+
+constexpr std::string_view kVersion = "0.2.0";
+
+absl::Status TargetsCommand(const Invocation& invocation) {
+  for (const Target& target : Target::All()) {
+    invocation.out << target.name();
+    if (RunsHere(target)) {
+      invocation.out << "\truns on "
+                     << (target.gpu() ? FindGpu()->name : "this CPU");
+    }
+    invocation.out << "\n";
+  }
+  return absl::OkStatus();
+}
 
 constexpr Command kCommands[] = {
     {"compile", "SRC... --name=N --out=DIR",
@@ -44,6 +61,7 @@ constexpr Command kCommands[] = {
      DbPruneCommand},
     {"db add", "SRC... --schedules=S --database=F",
      "store fixed schedules as records", DbAddCommand},
+    {"targets", "", "list the targets, and which run here", TargetsCommand},
 };
 
 std::string Usage() {
@@ -63,6 +81,10 @@ absl::Status Run(const std::vector<std::string>& arguments, std::ostream& out,
   const std::vector<std::string>& words = flags.words;
   if (flags.help || words == std::vector<std::string>{"help"}) {
     out << Usage() << "\n" << FlagHelp();
+    return absl::OkStatus();
+  }
+  if (flags.version) {
+    out << "kiln " << kVersion << "\n";
     return absl::OkStatus();
   }
   for (const Command& command : kCommands) {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "generator/cli/test_fixture.h"
 #include "gtest/gtest.h"
+#include "re2/re2.h"
 
 namespace kiln {
 namespace {
@@ -56,6 +57,34 @@ TEST_F(Cli, BadCommandLinesSayWhatIsWrong) {
     EXPECT_TRUE(Has(Refusal(arguments), message)) << arguments;
   }
   EXPECT_TRUE(Has(Kiln("--help"), "--require_records"));
+  EXPECT_TRUE(RE2::FullMatch(Kiln("--version"), R"(kiln \d+\.\d+\.\d+\n)"));
+  EXPECT_TRUE(Has(Kiln("targets"), "x86-64-v2\truns on this CPU\n"));
+}
+
+TEST_F(Cli, FilesPastALimitAreRefusedInLittleMemory) {
+  Write("k.kiln", kScale);
+  Shell(R"(truncate -s 100G huge.kiln huge.jsonl huge.npy
+           ln -s /dev/zero endless.kiln
+           head -c 16000000 /dev/zero | tr '\0' '(' >tokens.kiln
+           tr '(' '\n' <tokens.kiln >lines.kiln
+           echo 'import "huge.kiln"' >import.kiln)");
+  const std::pair<std::string, const char*> cases[] = {
+      {"huge.kiln", "larger than 16 MiB"},
+      {"endless.kiln", "larger than 16 MiB"},
+      {"import.kiln", "larger than 16 MiB"},
+      {"tokens.kiln", "larger than 3,000,000 tokens"},
+      {"lines.kiln", "larger than 1,000,000 lines"},
+      {"k.kiln --schedules=huge.kiln", "larger than 16 MiB"},
+      {"k.kiln --database=huge.jsonl", "larger than 1024 MiB"},
+      {"k.kiln --database=tokens.kiln", "longer than 4 MiB"},
+      {"k.kiln --weights=huge.npy", "larger than 65536 MiB"},
+  };
+  for (const auto& [arguments, message] : cases) {
+    Shell("ulimit -v 1048576; exec \"$KILN\" show --stage=graph " + arguments,
+          1);
+    EXPECT_TRUE(Has(errors(), message)) << arguments;
+  }
+  Shell("rm huge.*");
 }
 
 TEST_F(Cli, AFailedCompileLeavesEarlierOutputsWhole) {

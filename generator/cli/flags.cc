@@ -110,6 +110,7 @@ std::vector<Flag> SharedFlags(Flags& f) {
       {"fatbinary", "PATH", "NVIDIA's packer (default: on PATH)",
        Into(f.library.tools.fatbinary)},
       {"help", "", "print this", Into(f.help)},
+      {"version", "", "print kiln's version", Into(f.version)},
   };
 }
 
@@ -208,6 +209,9 @@ std::vector<Flag> RunFlags(Flags& f) {
                 *f.seconds >= 0 && *f.seconds <= kMostSeconds;
        }},
       {"task", "RE2", "tune: only the tasks with matching names", Into(f.task)},
+      {"import", "FILE",
+       "tune: store these records, and search for none; repeatable",
+       Into(f.imports)},
       {"shard", "I/N", "tune: only share I of N, counting from 0",
        [&](const std::string& text) {
          const std::pair<std::string, std::string> parts =

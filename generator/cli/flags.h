@@ -18,6 +18,7 @@ namespace kiln {
 struct Flags {
   std::vector<std::string> words;  // the command, then its operands
   bool help = false;
+  bool version = false;
 
   JobOptions job;  // without the sources' paths
   bool require_records = false;
@@ -37,6 +38,7 @@ struct Flags {
   std::optional<double> seconds;
 
   std::string task;
+  std::vector<std::string> imports;
   int shard = 0;
   int shards = 1;
   std::string runner;

@@ -150,6 +150,24 @@ TEST_F(Records, DamageIsAnErrorWithFileAndLine) {
 
   Write("d.jsonl", "\xEF\xBB\xBF" + edit("\n", "\r\n\r\n"));
   EXPECT_EQ(Sources("k.kiln --database=d.jsonl"), "record");
+  Write("d.jsonl", edit("\n", "\r") + edit("\n", "\r") + "{");
+  EXPECT_TRUE(Has(Refusal("db list d.jsonl"), "d.jsonl:3: error: "));
+}
+
+TEST_F(Records, ImportedRecordsReplaceFasterOnes) {
+  const std::string line = Add(5);
+  const auto timed = [&](const std::string& seconds) {
+    return absl::StrReplaceAll(
+        line, {{"\"steps\"", "\"seconds\":" + seconds +
+                                 R"(,"threads":1,"machine":"m","steps")"}});
+  };
+  Write("d.jsonl", timed("0.25"));
+  Write("shard0", timed("0.5"));
+  Write("shard1", "");
+  Kiln("tune k.kiln --database=d.jsonl --import=shard0 --import=shard1");
+  EXPECT_EQ(Read("d.jsonl"), timed("0.5"));
+  EXPECT_TRUE(Has(Refusal("tune k.kiln --target=sm_80 --out=. --import=shard0"),
+                  "shard0:1: error: no --target is "));
 }
 
 TEST_F(Records, UselessRecordsAreReportedAndPruned) {

@@ -79,6 +79,32 @@ std::string LogLine(const Timing& timing, absl::Duration elapsed) {
                          WithAliases(task, trial.change), steps);
 }
 
+// Stores the records that other runs found, as a search here would.
+absl::Status Import(const Invocation& invocation,
+                    const std::map<std::string, std::string>& destinations) {
+  Database found;
+  for (const std::string& path : invocation.flags.imports) {
+    ABSL_ASSIGN_OR_RETURN(const Database part, Database::Read(path));
+    for (const Record* record : part.records()) found.Merge(*record);
+  }
+  std::map<std::string, std::vector<const Record*>> files;
+  for (const Record* record : found.records()) {
+    const auto path = destinations.find(record->target);
+    if (path == destinations.end()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          record->where, ": error: no --target is ", record->target));
+    }
+    files[path->second].push_back(found.Find(record->target, record->key));
+  }
+  for (const auto& [path, records] : files) {
+    ABSL_RETURN_IF_ERROR(Database::Update(path, [&](Database& database) {
+      for (const Record* record : records) database.Replace(*record);
+    }));
+    invocation.out << "wrote " << path << "\n";
+  }
+  return absl::OkStatus();
+}
+
 void PrintRow(std::ostream& out, int width, const TunedTask& row) {
   const bool timed = row.after > 0;
   out << absl::StrFormat(
@@ -138,6 +164,7 @@ absl::Status TuneCommand(const Invocation& invocation) {
 
   // The files that it writes are read last, and need not exist yet.
   ABSL_ASSIGN_OR_RETURN(const auto destinations, Destinations(flags));
+  if (!flags.imports.empty()) return Import(invocation, destinations);
   JobOptions inputs = invocation.job_options();
   for (const auto& [target, path] : destinations) {
     std::erase(inputs.databases, path);

@@ -23,15 +23,6 @@ using cuda_driver::StatusOf;
 constexpr int kMajorAttribute = 75;
 constexpr int kMinorAttribute = 76;
 
-// Calls a driver function that the launcher has no use for.
-template <typename... Operands>
-Result CallDriver(const char* symbol, Operands... operands) {
-  static void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  const auto function =
-      reinterpret_cast<Result (*)(Operands...)>(dlsym(library, symbol));
-  return function ? function(operands...) : cuda_driver::kErrorNotFound;
-}
-
 std::optional<Gpu> OpenGpu() {
   const cuda_driver::Driver& driver = GetDriver();
   int device = 0;
@@ -51,6 +42,11 @@ std::optional<Gpu> OpenGpu() {
 }
 
 }  // namespace
+
+void* FindInDriver(const char* symbol) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  return dlsym(library, symbol);
+}
 
 const std::optional<Gpu>& FindGpu() {
   static const std::optional<Gpu> gpu = OpenGpu();

@@ -9,6 +9,8 @@
 #include <span>
 #include <string>
 
+#include "runtime/kiln_cuda_driver.h"
+
 namespace kiln {
 
 struct Gpu {
@@ -19,6 +21,17 @@ struct Gpu {
 // nullopt without a driver or a device. The functions below need a GPU, and the
 // thread that first called this.
 const std::optional<Gpu>& FindGpu();
+
+void* FindInDriver(const char* symbol);
+
+// Calls a driver function that the launcher has no use for. The operands must
+// have the types of its parameters.
+template <typename... Operands>
+cuda_driver::Result CallDriver(const char* symbol, Operands... operands) {
+  const auto function = reinterpret_cast<cuda_driver::Result (*)(Operands...)>(
+      FindInDriver(symbol));
+  return function ? function(operands...) : cuda_driver::kErrorNotFound;
+}
 
 // Null if there is too little memory.
 std::shared_ptr<std::byte> AllocateOnGpu(size_t bytes);
