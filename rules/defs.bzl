@@ -31,6 +31,9 @@ def tensor_kernel_library(
         test = True,
         test_inputs = [],
         test_sizes = {},
+        tune_shards = 0,
+        tune_args = [],
+        tune_exec_properties = {},
         **kwargs):
     """Compiles specs and ONNX models into a C++ library with the header `<name>.h`.
 
@@ -59,6 +62,9 @@ def tensor_kernel_library(
       test: `False` leaves out `<name>.test`.
       test_inputs: `.safetensors` and `.npy` files, whose tensors replace the random inputs of the same names in `.test` and `.bench`.
       test_sizes: Values of run-time sizes in `.test` and `.bench`.
+      tune_shards: If positive, `.tune` searches in this many build actions, which may run remotely, and then stores their records.
+      tune_args: Flags of `kiln tune` for `.tune`, such as `--seconds=600`. Each shard gets them all.
+      tune_exec_properties: `exec_properties` for the shards, which pick the workers that measure.
       **kwargs: Common attributes, such as `visibility` and `tags`.
     """
     external = weights_mode == "external"
@@ -104,7 +110,8 @@ def tensor_kernel_library(
     if test:
         kernel_test(name = name + ".test", tags = tags, **(common | sample))
     kernel_bench(name = name + ".bench", tags = manual, **(common | sample))
-    kernel_tune(name = name + ".tune", tags = manual, **common)
+    workers = {"exec_properties": (kwargs.get("exec_properties") or {}) | tune_exec_properties}
+    kernel_tune(name = name + ".tune", flags = tune_args, shards = tune_shards, tags = manual, **(common | workers))
     if external:
         kernel_pack(name = name + ".pack", tags = manual, **common)
 

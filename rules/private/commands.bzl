@@ -1,6 +1,7 @@
 """A library's `.test`, `.bench`, `.tune` and `.pack`: scripts that run the generator on its sources."""
 
-load(":library.bzl", "KernelInfo", "flags")
+load(":generator.bzl", "TOOLCHAIN_TYPE")
+load(":library.bzl", "KernelInfo", "command_action", "flags")
 
 def _quote(text):
     return "'" + text.replace("'", "'\\''") + "'"
@@ -40,11 +41,47 @@ kernel_test = rule(lambda ctx: _run_on_samples(ctx, "check"), attrs = _SAMPLE_AT
 
 kernel_bench = rule(lambda ctx: _run_on_samples(ctx, "bench"), attrs = _SAMPLE_ATTRS, executable = True)
 
+def _whole_machine(_os, _inputs):
+    return {"cpu": 1024}
+
+def _tune_shards(ctx):
+    """Returns a file of new records for each shard."""
+    kernel = ctx.attr.library[KernelInfo]
+
+    # The tuner writes to a database that is named after a target, else to the last.
+    databases = []
+    for index, file in enumerate(kernel.databases):
+        databases.append(ctx.actions.declare_file("{}.start{}.jsonl".format(ctx.label.name, index)))
+        ctx.actions.symlink(output = databases[-1], target_file = file)
+    outputs = []
+    for shard in range(ctx.attr.shards):
+        outputs.append(ctx.actions.declare_file("{}.shard{}.jsonl".format(ctx.label.name, shard)))
+        extra = flags("weights", kernel.weights) + flags("database", [outputs[-1].path])
+        extra += flags("shard", ["{}/{}".format(shard, ctx.attr.shards)])
+        extra += [("", flag) for flag in ctx.attr.flags]
+        action = command_action(ctx, kernel, "tune", kernel.targets.cpu + kernel.targets.cuda, extra, databases)
+        action["arguments"] = [outputs[-1].path, kernel.generator.executable.path] + action["arguments"]
+        ctx.actions.run_shell(
+            # A shard may have no task.
+            command = ': >"$1" && exec "${@:2}"',
+            outputs = outputs[-1:],
+            # A measurement is no function of its inputs, and wants a quiet machine.
+            execution_requirements = {"no-cache": "1"},
+            resource_set = _whole_machine,
+            mnemonic = "KilnTune",
+            progress_message = "Tuning %{output}",
+            **action
+        )
+    return outputs
+
 def _tune_impl(ctx):
     if ctx.label.workspace_name:
         fail("a library of another repository can be tuned only from its own workspace")
-
+    if ctx.attr.shards < 0:
+        fail("tune_shards is {}; it must be positive".format(ctx.attr.shards))
     kernel = ctx.attr.library[KernelInfo]
+    shards = _tune_shards(ctx) if ctx.attr.shards else []
+    extra = flags("import", shards) if shards else [("", flag) for flag in ctx.attr.flags]
 
     # Only files of this source tree can take the new records.
     paths = [
@@ -53,12 +90,18 @@ def _tune_impl(ctx):
         if file.is_source and not file.owner.workspace_name
     ]
     folder = paths[0].rpartition("/")[0] if paths else (ctx.label.package + "/tuning").lstrip("/")
-    return _script(ctx, "tune", flags("weights", kernel.weights), kernel.weights, raw = [
+    return _script(ctx, "tune", flags("weights", kernel.weights) + extra, kernel.weights + shards, raw = [
         prefix + '"${BUILD_WORKSPACE_DIRECTORY:?use bazel run}"/' + _quote(path)
         for prefix, path in flags("database", paths) + flags("out", [folder])
     ])
 
-kernel_tune = rule(_tune_impl, attrs = _ATTRS, executable = True)
+kernel_tune = rule(
+    _tune_impl,
+    attrs = _ATTRS | {"flags": attr.string_list(), "shards": attr.int()},
+    executable = True,
+    # So that shards run on a platform that the generator runs on.
+    toolchains = [TOOLCHAIN_TYPE],
+)
 
 def _pack_impl(ctx):
     kernel = ctx.attr.library[KernelInfo]

@@ -78,10 +78,19 @@ def _kernel_info(ctx, cc):
         weights = ctx.files.weights,
     )
 
-def _action(ctx, kernel, command, targets, extra):
-    """Returns the keyword arguments that the actions of all commands share."""
+def command_action(ctx, kernel, command, targets, extra, databases = None):
+    """Returns the keyword arguments that the actions of all commands share.
+
+    Args:
+      ctx: the context of a rule that uses the generator's toolchain.
+      kernel: KernelInfo.
+      command: such as "compile".
+      targets: the names for `--target`.
+      extra: more flags, as KernelInfo holds them.
+      databases: files to use in place of the library's.
+    """
     args = ctx.actions.args().add(command)
-    words = flags("database", kernel.databases) + flags("target", targets) + extra
+    words = flags("database", databases or kernel.databases) + flags("target", targets) + extra
     for prefix, value in kernel.flags + words:
         args.add(value, format = prefix + "%s")
     return {
@@ -112,7 +121,7 @@ def _compile(ctx, kernel):
         outputs = outputs,
         mnemonic = "KilnCompile",
         progress_message = "Generating kernels for %{label}",
-        **_action(ctx, kernel, "compile", kernel.targets.cpu + kernel.targets.cuda, extra)
+        **command_action(ctx, kernel, "compile", kernel.targets.cpu + kernel.targets.cuda, extra)
     )
     return outputs
 
@@ -121,7 +130,7 @@ def _show(ctx, kernel, stage, targets, extension):
     outputs = []
     for target in targets:
         output = ctx.actions.declare_file("{}.{}.{}".format(ctx.label.name, target, extension))
-        action = _action(ctx, kernel, "show", [target], flags("weights", kernel.weights) + flags("stage", [stage]))
+        action = command_action(ctx, kernel, "show", [target], flags("weights", kernel.weights) + flags("stage", [stage]))
         action["arguments"] = [output.path, kernel.generator.executable.path] + action["arguments"]
         ctx.actions.run_shell(
             command = 'exec "${@:2}" >"$1"',
@@ -217,7 +226,7 @@ def _weights_impl(ctx):
         outputs = [ctx.outputs.out],
         mnemonic = "KilnPack",
         progress_message = "Packing %{output}",
-        **_action(ctx, kernel, "pack", kernel.targets.cpu + kernel.targets.cuda, extra)
+        **command_action(ctx, kernel, "pack", kernel.targets.cpu + kernel.targets.cuda, extra)
     )
     return [DefaultInfo(files = depset([ctx.outputs.out]))]
 

@@ -20,14 +20,14 @@ fake_cc_config = rule(
     provides = [CcToolchainConfigInfo],
 )
 
-_CommandInfo = provider("The command that generates a library.", fields = ["text"])
+_CommandInfo = provider("The commands that run the generator, a line each.", fields = ["text"])
 
 def _command_impl(target, _ctx):
-    return [
-        _CommandInfo(text = " ".join(action.argv))
+    return [_CommandInfo(text = "\n".join([
+        "env={} {}".format(action.env, " ".join(action.argv))
         for action in getattr(target, "actions", [])
-        if action.mnemonic == "KilnCompile"
-    ]
+        if action.mnemonic.startswith("Kiln")
+    ]))]
 
 _command = aspect(_command_impl)
 
@@ -38,8 +38,8 @@ def _test_impl(ctx):
     else:
         found = "command: " + library[_CommandInfo].text
     return [AnalysisTestResultInfo(
-        success = found.startswith(ctx.attr.kind) and ctx.attr.text in found,
-        message = "expected {} with `{}`; found {}".format(ctx.attr.kind, ctx.attr.text, found),
+        success = found.startswith(ctx.attr.kind) and ctx.attr.text in found and 'env={"' not in found,
+        message = "expected {} with `{}` and no environment; found {}".format(ctx.attr.kind, ctx.attr.text, found),
     )]
 
 def _test_for(platform):
@@ -61,7 +61,7 @@ _x86_64_test = _test_for(":x86_64")
 _aarch64_test = _test_for(":aarch64")
 _riscv64_test = _test_for(":riscv64")
 
-def library_case(name, error = None, command = None, platform = "x86_64", **attributes):
+def library_case(name, error = None, command = None, platform = "x86_64", suffix = "", **attributes):
     """Declares a library and a test of its analysis.
 
     Args:
@@ -69,6 +69,7 @@ def library_case(name, error = None, command = None, platform = "x86_64", **attr
       error: text that analysis must fail with, or
       command: text that the generator's command line must have.
       platform: the target platform's CPU.
+      suffix: picks a companion, such as `.tune`, in place of the library.
       **attributes: those of the library; `srcs` has a default.
     """
     tensor_kernel_library(
@@ -80,6 +81,6 @@ def library_case(name, error = None, command = None, platform = "x86_64", **attr
         name = name,
         size = "small",
         kind = "error" if error else "command",
-        library = name + "_library",
+        library = name + "_library" + suffix,
         text = error or command,
     )
