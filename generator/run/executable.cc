@@ -47,7 +47,11 @@ void SpawnThreads(void* /*user*/, int32_t count, void (*body)(void*, int32_t),
 
 bool RunsHere(const Target& target) {
   if (!target.gpu()) return cpu::HostRuns(target.cpu());
-  return FindGpu() && FindGpu()->capability >= target.cuda().capability;
+  if (!FindGpu()) return false;
+  // Later cards lack sm_90's own instructions, such as wgmma.
+  const int needed = target.cuda().capability;
+  return needed == 90 ? FindGpu()->capability == needed
+                      : FindGpu()->capability >= needed;
 }
 
 absl::StatusOr<std::string> ObjectOf(Program program, const Target& target,
