@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 # Writes the files of a job of some size into the current folder, and returns more flags.
@@ -60,7 +61,7 @@ def weights(megabytes: int) -> list[str]:
 
 def records(count: int) -> list[str]:
     """A database that is shared with many other libraries."""
-    sample = Path(__file__).parents[1] / "testdata/version1.jsonl"
+    sample = Path(__file__).resolve().parents[1] / "testdata/version1.jsonl"
     record = json.loads(sample.read_text().splitlines()[0]) | {"target": "x86-64-v3"}
     with open("d.jsonl", "w") as file:
         for i in range(count):
@@ -100,6 +101,10 @@ JOBS: dict[str, tuple[Job, list[int]]] = {
 }
 
 
+def write_job(name: str, size: int) -> list[str]:
+    return JOBS[name][0](size)
+
+
 def measure(kiln: Path, flags: list[str]) -> str:
     command = [
         str(kiln),
@@ -123,11 +128,13 @@ def main() -> None:
     kiln = Path(sys.argv[1]).absolute()
     print("| Job | CPU seconds | Peak MiB | Outcome |\n|---|--:|--:|---|")
     for name in sys.argv[2:] or JOBS:
-        job, sizes = JOBS[name]
-        for size in sizes:
+        for size in JOBS[name][1]:
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)
-                print(f"| {size:,} {name} | {measure(kiln, job(size))} |", flush=True)
+                # A child's peak memory starts at its parent's, so this process stays small.
+                with ProcessPoolExecutor(1) as writer:
+                    flags = writer.submit(write_job, name, size).result()
+                print(f"| {size:,} {name} | {measure(kiln, flags)} |", flush=True)
 
 
 if __name__ == "__main__":

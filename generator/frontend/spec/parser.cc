@@ -20,6 +20,7 @@ using TokenKind = Token::Kind;
 using Parsed = absl::StatusOr<Syntax>;
 
 constexpr int kMaxDepth = 256;
+constexpr size_t kMaxStatements = 100'000;
 
 // As in Python, from the loosest.
 enum Precedence : uint8_t {
@@ -376,6 +377,10 @@ class Parser {
     ABSL_RETURN_IF_ERROR(CheckDepth(++depth_));
     lexer_.Accept(TokenKind::kNewline);
     while (!lexer_.Accept("}")) {
+      if (statements.size() == kMaxStatements) {
+        return lexer_.Error(lexer_.Peek().location,
+                            "a body may have at most 100000 statements");
+      }
       ABSL_RETURN_IF_ERROR(ParseStatement(statements.emplace_back()));
       ABSL_RETURN_IF_ERROR(EndOfLine());
     }

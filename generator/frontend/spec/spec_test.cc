@@ -120,6 +120,7 @@ TEST(Spec, HasLimits) {
       {"y = x" + Repeat(" + x", 1000), "nested more than 256 deep"},
       {"y = x" + Repeat("[:]", 1000), "nested more than 256 deep"},
       {Repeat("y = scan[t < 1]() {", 1000), "nested more than 256 deep"},
+      {Repeat("y = x;", 100001), "at most 100000 statements"},
       {"y = d40(x)", "expands to more than 50000 tensors"},
       {"y[i] = d40(x[i])", "more than 10000 operations on scalars"},
       {"y = l40(1)", "this list is too large"},
