@@ -11,6 +11,7 @@
 #include "absl/strings/strip.h"
 #include "generator/compile/compile.h"
 #include "generator/compile/target.h"
+#include "generator/quantize/quantize.h"
 #include "generator/run/executable.h"
 #include "gtest/gtest.h"
 #include "ir/reference/compare.h"
@@ -45,8 +46,9 @@ void ExpectRight(const Function& function, const Machine& machine,
     const std::vector<Array> inputs = RandomInputs(function, sizes);
     const auto results = executable->Run(inputs, sizes);
     ASSERT_EQ(results.status(), absl::OkStatus());
-    EXPECT_EQ(CheckFunction(function, inputs, *results, sizes),
-              absl::OkStatus());
+    EXPECT_EQ(
+        CheckFunction(Legalize(function).value(), inputs, *results, sizes),
+        absl::OkStatus());
     if (sizes.empty()) break;
   }
 }

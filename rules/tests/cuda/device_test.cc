@@ -21,9 +21,10 @@ CUresult Call(const char* symbol, Operands... operands) {
                   : CUDA_ERROR_NOT_FOUND;
 }
 
-// cuda.h maps names to versioned symbols, so they expand before they are quoted.
+// cuda.h maps names to versioned symbols, so they expand before they are
+// quoted.
 #define QUOTE(name) #name
-#define CU(name, ...)                                           \
+#define CU(name, ...) \
   EXPECT_EQ((Call<decltype(name)>(QUOTE(name), __VA_ARGS__)), CUDA_SUCCESS)
 
 // A new context, current while this lives, which owns all that is made in it.
