@@ -35,6 +35,9 @@ Expr OutsideAfter(Expr e, size_t operand, Expr outside) {
 
 class Skipper {
  public:
+  explicit Skipper(const std::function<Expr(Expr)>& on_indices)
+      : on_indices_(on_indices) {}
+
   void Visit(Stage& stage) {
     if (stage.values.size() != 1 || !IsFloat(stage.values[0].type())) return;
     known_.clear();
@@ -72,10 +75,12 @@ class Skipper {
       return Mask{Substitute(mask.kept, Zip(axes, e.args())), mask.outside};
     }
     if (e.Is(Op::kSelect)) {
-      if (e.arg(0).node().reads_memory) return std::nullopt;
-      if (e.arg(2) == Lowest(e.type())) return Mask{e.arg(0), e.arg(2)};
-      if (e.arg(1) == Lowest(e.type())) return Mask{Not(e.arg(0)), e.arg(1)};
-      return std::nullopt;
+      const Expr lowest = Lowest(e.type());
+      if (e.arg(1) != lowest && e.arg(2) != lowest) return std::nullopt;
+      Expr kept = e.arg(2) == lowest ? e.arg(0) : Not(e.arg(0));
+      if (kept.node().reads_memory)
+        kept = on_indices_ ? on_indices_(kept) : Expr();
+      return kept ? std::optional(Mask{kept, lowest}) : std::nullopt;
     }
     for (size_t i = 0; i < e.args().size(); ++i) {
       const std::optional<Mask> mask = MaskOf(e.arg(i));
@@ -100,14 +105,16 @@ class Skipper {
     }
   }
 
+  const std::function<Expr(Expr)>& on_indices_;
   absl::flat_hash_map<std::string, MaskedMap> maps_;
   absl::flat_hash_map<Expr, std::optional<Mask>> known_;
 };
 
 }  // namespace
 
-void EndBeforeMaskedTerms(const std::vector<Stage*>& stages) {
-  Skipper skipper;
+void EndBeforeMaskedTerms(const std::vector<Stage*>& stages,
+                          const std::function<Expr(Expr)>& on_indices) {
+  Skipper skipper(on_indices);
   for (Stage* stage : stages) skipper.Visit(*stage);
 }
 

@@ -281,11 +281,13 @@ Tensor Scatter(Builder& b, std::string_view op, const Tensor& base,
                  .axes = Axes(base.shape),
                  .domain = Domain(updates.shape)};
   const Indices k = VarsOf(stage.domain);
-  stage.values = {Widen(updates.At(k))};
+  // Only arithmetic needs halves widened, which would copy all of `base`.
+  const auto operand = [&](Expr e) { return combine ? Widen(e) : e; };
+  stage.values = {operand(updates.At(k))};
   const DType type = stage.values[0].type();
   stage.combiner = combine ? Combiner::Of(*combine, type)
                            : Combiner{{IntConstant(type, 0)}, {Right(0, type)}};
-  stage.base = {Widen(base.At(stage.axes))};
+  stage.base = {operand(base.At(stage.axes))};
   stage.positions = position(k);
   return CastTo(b, b.AddStage(op, std::move(stage))[0], base.type);
 }

@@ -11,6 +11,7 @@
 #include "generator/passes/dead_code.h"
 #include "generator/passes/walk.h"
 #include "ir/index.h"
+#include "ir/keep_checks.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -49,8 +50,9 @@ void Fold(std::vector<Node>& nodes) {
         const auto it = views.find(read.name());
         if (it == views.end()) return read;
         const ViewNode& view = *it->second;
-        return view.source.At(
-            Substitute(view.indices, Zip(view.axes, read.args())));
+        return KeepChecks(
+            read, view.source.At(
+                      Substitute(view.indices, Zip(view.axes, read.args()))));
       });
     } else if (auto* view = std::get_if<ViewNode>(&node->op)) {
       if (const auto it = views.find(view->source.name); it != views.end()) {

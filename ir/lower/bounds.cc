@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "ir/index.h"
 #include "ir/lower/box_code.h"
+#include "ir/lower/live.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -63,16 +64,16 @@ Box WholeBox(const Stage& stage) {
   return box;
 }
 
-// Adds to `box` what `reader` needs of `producer` while the loops inside its
+// Adds to `box` what `reader` needs of `tensors` while the loops inside its
 // first `levels` run; and, for shared memory, over all threads.
-void AddDemand(const Nest& reader, const Stage& producer, size_t levels,
-               bool all_threads, std::optional<Box>& box) {
+void AddDemand(const Nest& reader, const std::vector<std::string>& tensors,
+               size_t levels, bool all_threads, std::optional<Box>& box) {
   const std::vector<VarSpan> spans = reader.Spans([&](size_t level) {
     return level >= levels ||
            (all_threads && IsThread(reader.path[level].kind));
   });
   for (const Expr read : reader.planned->reads()) {
-    if (std::ranges::count(producer.results, read.name()) == 0) continue;
+    if (std::ranges::count(tensors, read.name()) == 0) continue;
     Box needed;
     for (const Expr index : read.args()) needed.push_back(SpanOf(index, spans));
     for (size_t i = 0; box && i < needed.size(); ++i) {
@@ -93,7 +94,8 @@ bool ReadsAroundFold(const PlannedStage& reader, const Stage& producer) {
 
 class Inference {
  public:
-  explicit Inference(const Plan& plan) : plan_(plan) {}
+  Inference(const Plan& plan, const LiveParts& live, bool shorten)
+      : plan_(plan), live_(live), shorten_(shorten) {}
 
   absl::StatusOr<Bounds> Run(const std::set<std::string>& constants) && {
     for (const TaskInput& input : plan_.task->inputs) {
@@ -139,7 +141,7 @@ class Inference {
   Box Demand(const PlannedStage& stage, size_t levels, bool all_threads) const {
     std::optional<Box> box;
     for (const Nest* reader : Readers(stage)) {
-      AddDemand(*reader, stage.stage, levels, all_threads, box);
+      AddDemand(*reader, stage.stage.results, levels, all_threads, box);
     }
     if (stage.stage.kind == StageKind::kScan) {
       (*box)[stage.stage.along].min = Index(0);
@@ -172,6 +174,16 @@ class Inference {
     return region;
   }
 
+  Nest NestOf(const PlannedStage& stage, std::vector<Level> outer,
+              const Box& box) const {
+    LiveEnds ends = {.shorten = shorten_};
+    if (const auto it = live_.find(stage.name()); it != live_.end()) {
+      ends.axes = it->second;
+    }
+    return BuildNest(plan_, stage, std::move(outer), RegionOf(stage, box),
+                     std::move(ends));
+  }
+
   void Store(const PlannedStage& stage, const Window& window, Memory memory,
              bool stagger) {
     for (const std::string& name : stage.stage.results) {
@@ -190,7 +202,7 @@ class Inference {
     }
     const Box box = WholeBox(stage.stage);
     Store(stage, WindowOf(box), Memory::kGlobal, !plan_.gpu);
-    stages_.push_front({BuildNest(plan_, stage, {}, RegionOf(stage, box)), 0});
+    stages_.push_front({NestOf(stage, {}, box), 0});
     return absl::OkStatus();
   }
 
@@ -307,9 +319,7 @@ class Inference {
                     bytes, " bytes of registers; the limit is ",
                     kMostRegisterBytes);
     }
-    stages_.push_front(
-        {BuildNest(plan_, stage, std::move(path), RegionOf(stage, box)),
-         outside.size()});
+    stages_.push_front({NestOf(stage, std::move(path), box), outside.size()});
     return absl::OkStatus();
   }
 
@@ -384,24 +394,7 @@ class Inference {
     for (const Nest* reader : Readers(stage)) {
       const size_t levels = CommonLevels(nest, *reader);
       if (levels <= nest.own) continue;
-      const std::vector<VarSpan> made =
-          nest.Spans([&](size_t level) { return level >= levels; });
-      std::optional<Box> needed;
-      AddDemand(*reader, stage.stage, levels, false, needed);
-      bool ready = true;
-      int64_t points = 1;
-      int64_t turns = 1;
-      for (size_t i = nest.own; i < nest.path.size(); ++i) {
-        if (i < levels) ready &= !nest.path[i].domain;
-        if (i >= levels && !nest.path[i].domain) turns *= nest.path[i].limit();
-      }
-      for (size_t i = 0; i < needed->size(); ++i) {
-        points *= Length(made[i].span);
-        ready &= ProveLe(made[i].span.min, (*needed)[i].min) &&
-                 ProveLe((*needed)[i].max, made[i].span.max);
-      }
-      // With fewer turns than points, the box has gaps.
-      if (ready && turns >= points) continue;
+      if (ReadsWithinTurn(*reader, stage.stage.results, nest)) continue;
       return Refuse(SharingStep(nest.path[levels - 1]), "`",
                     reader->planned->name(), "` reads elements of `",
                     stage.name(), "` that the same turn has not finished");
@@ -424,6 +417,8 @@ class Inference {
   }
 
   const Plan& plan_;
+  const LiveParts& live_;
+  bool shorten_;
   std::deque<BoundStage> stages_;
   StorageMap storage_;
 };
@@ -432,7 +427,39 @@ class Inference {
 
 absl::StatusOr<Bounds> InferBounds(const Plan& plan,
                                    const std::set<std::string>& constants) {
-  return Inference(plan).Run(constants);
+  const LiveParts live = FindLiveParts(plan);
+  absl::StatusOr<Bounds> bounds =
+      Inference(plan, live, /*shorten=*/true).Run(constants);
+  if (bounds.ok() || live.empty()) return bounds;
+  // Stages that share a loop may end at different bounds.
+  return Inference(plan, live, /*shorten=*/false).Run(constants);
+}
+
+bool ReadsWithinTurn(const Nest& reader,
+                     const std::vector<std::string>& tensors,
+                     const Nest& writer) {
+  const size_t levels = CommonLevels(writer, reader);
+  const std::vector<VarSpan> made =
+      writer.Spans([&](size_t level) { return level >= levels; });
+  std::optional<Box> needed;
+  AddDemand(reader, tensors, levels, false, needed);
+  if (!needed) return true;
+  int64_t points = 1;
+  int64_t turns = 1;
+  for (size_t i = writer.own; i < writer.path.size(); ++i) {
+    const Level& level = writer.path[i];
+    if (i < levels && level.domain) return false;
+    if (i >= levels && !level.domain) turns *= level.limit();
+  }
+  for (size_t i = 0; i < needed->size(); ++i) {
+    points *= Length(made[i].span);
+    if (!ProveLe(made[i].span.min, (*needed)[i].min) ||
+        !ProveLe((*needed)[i].max, made[i].span.max)) {
+      return false;
+    }
+  }
+  // With fewer turns than points, the box has gaps.
+  return turns >= points;
 }
 
 size_t CommonLevels(const Nest& a, const Nest& b) {

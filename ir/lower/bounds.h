@@ -31,6 +31,12 @@ struct Bounds {
 absl::StatusOr<Bounds> InferBounds(const Plan& plan,
                                    const std::set<std::string>& constants);
 
+// Whether, in each turn of the loops that the two have in common, `reader`
+// reads `tensors` only at positions that `writer` finishes in that turn.
+bool ReadsWithinTurn(const Nest& reader,
+                     const std::vector<std::string>& tensors,
+                     const Nest& writer);
+
 // How many outer loops two nests have in common.
 size_t CommonLevels(const Nest& a, const Nest& b);
 

@@ -41,6 +41,34 @@ bool Stores(const Stmt& stmt, const std::string& buffer) {
   return found;
 }
 
+// Whether `reader`, which shares loops with `writer`, may read elements of
+// `input` that another turn of them replaces, or another thread of a GPU.
+bool ReadsAcrossTurns(const Plan& plan, const Nest& reader,
+                      const std::string& input, const Nest& writer) {
+  const auto has_input = [&](const std::vector<Expr>& reads) {
+    return std::ranges::count(reads, input, &Expr::name) > 0;
+  };
+  return has_input(Stage{.domain = reader.live}.reads()) ||
+         has_input(Stage{.domain = reader.planned->stage.domain}.reads()) ||
+         (has_input(reader.planned->reads()) &&
+          (plan.gpu || !ReadsWithinTurn(reader, {input}, writer)));
+}
+
+// Whether in some block a load of `input` follows a store to `output`.
+bool LoadsAfterStore(const Stmt& body, const std::string& input,
+                     const std::string& output) {
+  bool found = false;
+  Visit(body, [&](const StmtNode& s) {
+    bool overwritten = false;
+    for (const Stmt& statement : s.body) {
+      if (s.kind != StmtKind::kBlock) break;
+      found |= overwritten && Loads(statement, input);
+      overwritten |= Stores(statement, output);
+    }
+  });
+  return found;
+}
+
 // A scatter in place then writes just its updates.
 Stmt DropSelfCopies(const Stmt& stmt) {
   if (stmt->kind == StmtKind::kStore && stmt->value == Load(stmt->access)) {
@@ -66,18 +94,11 @@ Stmt WriteInPlace(const Plan& plan, const Bounds& bounds, const Stmt& body,
       })->nest;
   for (const BoundStage& other : bounds.stages) {
     if (&other.nest != &nest && CommonLevels(nest, other.nest) > 0 &&
-        std::ranges::count(other.nest.planned->reads(), input, &Expr::name) >
-            0) {
+        ReadsAcrossTurns(plan, other.nest, input, nest)) {
       return body;
     }
   }
-  if (body->kind == StmtKind::kBlock) {
-    bool overwritten = false;
-    for (const Stmt& statement : body->body) {
-      if (overwritten && Loads(statement, input)) return body;
-      overwritten |= Stores(statement, output);
-    }
-  }
+  if (LoadsAfterStore(body, input, output)) return body;
   return DropSelfCopies(MapExprs(body, [&](Expr root) {
     return Rewrite(root, [&](Expr e) {
       if (!e.Is(Op::kLoad) || e.name() != input) return e;

@@ -12,6 +12,7 @@
 #include "ir/lower/edges.h"
 #include "ir/lower/gpu_edges.h"
 #include "ir/lower/in_place.h"
+#include "ir/lower/live.h"
 #include "ir/lower/retry.h"
 #include "ir/lower/stage_code.h"
 #include "ir/lower/transpose.h"
@@ -115,7 +116,8 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
       facts.own_lengths[name] = buffer.elements;
     }
   }
-  body = options.gpu ? KeepVectorsWhole(body) : SeparateEdges(body);
+  body = options.gpu ? KeepVectorsWhole(body)
+                     : SeparateEdges(NameDataBounds(body));
   // Before vectorizing, since a constant turn can make an address affine.
   body = Unroll(body);
   body = Vectorize(body, facts);

@@ -16,6 +16,7 @@ namespace {
 struct Edge {
   Expr room;
   bool domain = false;
+  bool live = false;  // it is one of LiveEnds
 };
 
 Expr VarFor(const std::string& name, Expr extent) {
@@ -89,6 +90,37 @@ bool IsFixed(const PlannedStage& stage, int loop,
   return !moves(stage.PositionOf(stage.loops[loop].name));
 }
 
+// Whether a GPU could end the loop at `level` where `room` does: its grid
+// cannot depend on data, and the threads of a block must meet each barrier.
+bool AllowsEnd(const Nest& nest, size_t level, Expr room) {
+  for (size_t i = 0; i < nest.path.size(); ++i) {
+    const Level& other = nest.path[i];
+    if (i >= level && (IsBlock(other.kind) || other.mark)) return false;
+    std::vector<VarSpan> bound;
+    if (i < level && IsThread(other.kind)) other.AppendRanges(bound);
+    for (const VarSpan& v : bound) {
+      if (Uses(room, v.var)) return false;
+    }
+  }
+  return true;
+}
+
+// The room that `bound` leaves, which can be worked out anywhere in the loops:
+// past an edge of the stage's axes it reads nothing.
+Expr RoomBelow(const DomainAxis& bound, const Nest& nest) {
+  const Expr extent = Rewrite(bound.extent, [&](Expr e) {
+    if (!e.Is(Op::kCheckedIndex)) return e;
+    Expr inside = Bool(true);
+    for (const auto& [var, value] : nest.values) {
+      if (Uses(e, var)) inside = And(inside, Lt(value, var.arg(0)));
+    }
+    return CheckedIndex(
+        Select(inside, Substitute(e.arg(0), nest.values), Like(e.arg(0), 0)),
+        e.arg(1));
+  });
+  return Substitute(extent - bound.var, nest.values);
+}
+
 // Shortens the stage's loops to stop at `edge`. Returns whether that is enough.
 bool Shorten(Nest& nest, const Edge& edge) {
   for (size_t i = nest.own; i < nest.path.size(); ++i) {
@@ -109,7 +141,10 @@ bool Shorten(Nest& nest, const Edge& edge) {
         inner, [&](const VarSpan& v) { return Uses(room, v.var); });
     Expr most = Substitute(room, {{level.var, Index(0)}});
     if (!last) most = SpanOf(most, inner).max;
-    if (most.node().reads_memory && nest.axes_guard != Bool(true)) return false;
+    if (edge.live ? !AllowsEnd(nest, i, room)
+                  : most.node().reads_memory && nest.axes_guard != Bool(true)) {
+      return false;
+    }
     level.extent = Min(level.extent, CeilDiv(most, -*stride));
     if (last) return true;
   }
@@ -253,7 +288,7 @@ const PlannedLoop& SharedLoop(const Plan& plan, const PlannedStage& stage,
 }
 
 Nest BuildNest(const Plan& plan, const PlannedStage& planned,
-               std::vector<Level> outer, Region region) {
+               std::vector<Level> outer, Region region, LiveEnds live) {
   const Stage& stage = planned.stage;
   Nest nest;
   nest.planned = &planned;
@@ -298,16 +333,23 @@ Nest BuildNest(const Plan& plan, const PlannedStage& planned,
   }
   for (const DomainAxis& axis : stage.domain) {
     if (axis.extent == axis.var.arg(0)) continue;
-    edges.push_back({Substitute(axis.extent - axis.var, nest.values), true});
+    edges.push_back({RoomBelow(axis, nest), true});
   }
 
   // Axes first: a bound that reads data must know whether they are guarded.
   std::ranges::stable_sort(edges, {}, &Edge::domain);
+  nest.live = std::move(live.axes);
+  for (const DomainAxis& axis : nest.live) {
+    edges.push_back({.room = RoomBelow(axis, nest), .live = true});
+  }
   nest.axes_guard = Bool(true);
   nest.domain_guard = Bool(true);
   for (const Edge& edge : edges) {
     const Expr inside = Lt(0, edge.room);
-    if (inside == Bool(true) || Shorten(nest, edge)) continue;
+    if (inside == Bool(true) ||
+        ((live.shorten || !edge.live) && Shorten(nest, edge))) {
+      continue;
+    }
     if (edge.domain && KeepsLastTerm(stage)) continue;
     Expr& guard = edge.domain ? nest.domain_guard : nest.axes_guard;
     guard = And(guard, inside);

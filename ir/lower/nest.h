@@ -57,6 +57,7 @@ struct Nest {
   // The edges that no loop's extent could take care of.
   Expr axes_guard;
   Expr domain_guard;
+  std::vector<DomainAxis> live;
 
   std::vector<Expr> AxisValues() const;
   // The span of each of the stage's variables while the levels that `moves`
@@ -81,8 +82,15 @@ std::vector<Expr> LoopValuesAt(const PlannedStage& stage,
 const PlannedLoop& SharedLoop(const Plan& plan, const PlannedStage& stage,
                               int position);
 
+// The ends from data of some axes of a stage, as FindLiveParts gives them.
+struct LiveEnds {
+  std::vector<DomainAxis> axes = {};
+  // Whether they may cut loops short, rather than only guard statements.
+  bool shorten = true;
+};
+
 Nest BuildNest(const Plan& plan, const PlannedStage& stage,
-               std::vector<Level> outer, Region region);
+               std::vector<Level> outer, Region region, LiveEnds live = {});
 
 }  // namespace kiln
 

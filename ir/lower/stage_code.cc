@@ -37,6 +37,20 @@ size_t RegisterFold(const Nest& nest) {
   return FirstFold(nest, level);
 }
 
+// Whether each index from data in `offset` is in range.
+Expr HasGoodIndices(Expr offset) {
+  Expr good = Bool(true);
+  for (const Expr checked : Collect(offset, Op::kCheckedIndex)) {
+    const bool is_signed = IsSigned(checked.arg(0).type());
+    const DType wide = is_signed ? DType::kI64 : DType::kU64;
+    const Expr index = Cast(wide, checked.arg(0));
+    const Expr extent = Cast(wide, checked.arg(1));
+    good = And(good, Lt(index, extent));
+    if (is_signed) good = And(good, Le(-extent, index));
+  }
+  return good;
+}
+
 int PaddedLanes(const Level& level) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(level.limit())));
 }
@@ -298,7 +312,8 @@ Stmt StageCode::Innermost() const {
   } else {
     code = Update(results);
   }
-  return overruns_ ? code : If(nest_.axes_guard, std::move(code));
+  if (overruns_) return code;
+  return If(LowerValue(nest_.axes_guard, {}, storage_), std::move(code));
 }
 
 Stmt StageCode::StartAccumulators() const {
@@ -385,11 +400,16 @@ Stmt StageCode::Whole() const {
   const std::vector<Access> results = Results(nest_.AxisValues());
   if (stage_.kind == StageKind::kScatter) {
     const std::vector<Access> targets = Results(Values(stage_.positions));
+    std::vector<Expr> updated =
+        stage_.combiner(LoadAll(targets), Values(stage_.values));
+    // A bad index stands for position 0, whose value the caller may still need.
+    if (stage_.base[0].Is(Op::kRead)) {
+      updated[0] = Select(HasGoodIndices(targets[0].index), updated[0],
+                          Load(targets[0]));
+    }
     return Block(
         {Inside(0, /*domain=*/false, StoreAll(results, Values(stage_.base))),
-         Inside(0, /*domain=*/true,
-                StoreAll(targets, stage_.combiner(LoadAll(targets),
-                                                  Values(stage_.values))))});
+         Inside(0, /*domain=*/true, StoreAll(targets, updated))});
   }
   const auto along = std::ranges::find(nest_.planned->order, stage_.along) -
                      nest_.planned->order.begin();

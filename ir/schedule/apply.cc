@@ -28,6 +28,7 @@ struct Action {
 constexpr Action kActions[] = {
     {"inline", 0, "s", InlineStep, "inline(stage)"},
     {"cache", 1, "st", CacheStep, "copy = cache(stage, tensor)"},
+    {"relay", 1, "t", RelayStep, "own = relay(tensor)"},
     {"widen", 1, "st", WidenStep, "copy = widen(stage, tensor)"},
     {"merge", 0, "tn", MergeStep, "merge(tensor, axis)"},
     {"factors", 2, "s", FactorsStep, "left, right = factors(stage)"},

@@ -8,6 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "ir/index.h"
+#include "ir/keep_checks.h"
 #include "ir/schedule/steps.h"
 #include "ir/visit.h"
 
@@ -63,7 +64,8 @@ void InlineMap(Plan& plan, const PlannedStage& map) {
     plan.stages[reader - plan.stages.data()].Map([&](Expr root) {
       return Rewrite(root, [&](Expr e) {
         const int result = ResultRead(e, map.stage);
-        return result < 0 ? e : ValuesAt(formula, e.args())[result];
+        return result < 0 ? e
+                          : KeepChecks(e, ValuesAt(formula, e.args())[result]);
       });
     });
   }
@@ -134,6 +136,15 @@ absl::Status InlineReduction(const StepCall& call, const PlannedStage& producer,
   return absl::OkStatus();
 }
 
+Stage CopyOf(const Tensor& source, const std::string& name) {
+  Stage copy = {.results = {name}};
+  for (int i = 0; i < source.rank(); ++i) {
+    copy.axes.push_back(Var(absl::StrCat("i", i), source.shape[i]));
+  }
+  copy.values = {source.At(copy.axes)};
+  return copy;
+}
+
 // Makes a stage read a copy of a tensor, stored as `type`, which holds every
 // value.
 absl::Status ReadCopy(const StepCall& call, DType type) {
@@ -143,11 +154,8 @@ absl::Status ReadCopy(const StepCall& call, DType type) {
     return call.Refuse("`", reader.name(), "` does not read `", source.name,
                        "`");
   }
-  Stage copy = {.results = call.step.results};
-  for (int i = 0; i < source.rank(); ++i) {
-    copy.axes.push_back(Var(absl::StrCat("i", i), source.shape[i]));
-  }
-  copy.values = {Cast(type, source.At(copy.axes))};
+  Stage copy = CopyOf(source, call.step.results[0]);
+  copy.values = {Cast(type, copy.values[0])};
   const auto redirect = [&](Expr root) {
     return Rewrite(root, [&](Expr e) {
       // Narrowing the copy and widening it again changes nothing.
@@ -171,15 +179,17 @@ absl::Status ReadCopy(const StepCall& call, DType type) {
 }
 
 // A map that holds `factor` for every value of those of `vars` that it uses,
-// and the read of it that stands for `factor`. Its axes keep the order that they
-// have in the first tensor read.
+// and the read of it that stands for `factor`. Its axes keep the order that
+// they have in the first tensor read.
 std::pair<Stage, Expr> Tabulate(const Plan& plan, Expr factor,
                                 std::vector<Expr> vars,
                                 const std::string& name) {
-  if (const std::vector<Expr> reads = Collect(factor, Op::kRead); !reads.empty()) {
+  if (const std::vector<Expr> reads = Collect(factor, Op::kRead);
+      !reads.empty()) {
     const std::vector<Expr>& indices = reads[0].args();
     std::ranges::stable_sort(vars, {}, [&](Expr var) {
-      return std::ranges::find_if(indices, [&](Expr i) { return Uses(i, var); });
+      return std::ranges::find_if(indices,
+                                  [&](Expr i) { return Uses(i, var); });
     });
   }
   // Past the end of a domain that depends on the axes, a read may stray.
@@ -271,6 +281,53 @@ absl::Status CacheStep(const StepCall& call) {
   return ReadCopy(call, call.plan.FindTensor(call.Word(1))->type);
 }
 
+absl::Status RelayStep(const StepCall& call) {
+  Plan& plan = call.plan;
+  const Tensor outer = *plan.FindTensor(call.Word(0));
+  const std::string& own = call.step.results[0];
+  const PlannedStage* producer = plan.Producer(outer.name);
+  const auto reads_it = [&](const PlannedStage& stage) {
+    return std::ranges::count(stage.reads(), outer.name, &Expr::name) > 0;
+  };
+  const auto first = std::ranges::find_if(plan.stages, reads_it);
+  if (producer != nullptr ? !plan.IsOutput(outer.name)
+                          : first == plan.stages.end()) {
+    return call.Refuse("`", outer.name,
+                       "` is neither an output of the task nor an input that "
+                       "is still read");
+  }
+  if (producer != nullptr) {
+    ABSL_RETURN_IF_ERROR(call.RequirePlainLoops(*producer));
+  }
+  for (PlannedStage& stage : plan.stages) {
+    stage.Map([&](Expr root) {
+      return Rewrite(root, [&](Expr e) {
+        return e.Is(Op::kRead) && e.name() == outer.name
+                   ? Read(own, e.type(), e.args())
+                   : e;
+      });
+    });
+  }
+  auto place = first;
+  if (producer != nullptr) {
+    place = plan.stages.begin() + (producer - plan.stages.data());
+    std::ranges::replace(place->stage.results, outer.name, own);
+    for (PlannedLoop& loop : place->loops) {
+      if (loop.name.starts_with(outer.name + ".")) {
+        loop.name.replace(0, outer.name.size(), own);
+      }
+    }
+    ++place;
+  }
+  const Tensor source = {producer != nullptr ? own : outer.name, outer.type,
+                         outer.shape};
+  plan.stages
+      .insert(place, PlannedStage::Of(CopyOf(
+                         source, producer != nullptr ? outer.name : own)))
+      ->scheduled = true;
+  return absl::OkStatus();
+}
+
 absl::Status WidenStep(const StepCall& call) {
   if (!IsHalf(call.plan.FindTensor(call.Word(1))->type)) {
     return call.Refuse("`", call.Word(1), "` is not f16 or bf16");
@@ -328,7 +385,10 @@ void Chunk(const StepCall& call, const std::string& stage, size_t axis,
     partial.results.push_back(i == 0 ? name : absl::StrCat(name, ".", i));
     total.values[i] = Read(partial.results[i], total.values[i].type(), place);
   }
-  total.domain = {{across, chunks}};
+  // Chunks past a bound from data are neither computed nor combined.
+  total.domain = {{across, divided.extent.node().reads_memory
+                               ? CeilDiv(divided.extent, length)
+                               : chunks}};
   planned.loops[rank] = planned.loops[rank + axis];
   planned.loops.erase(planned.loops.begin() + static_cast<int>(rank) + 1,
                       planned.loops.end());

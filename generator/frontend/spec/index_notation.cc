@@ -463,11 +463,10 @@ absl::StatusOr<Tensor> Elaborator::UpdatePart(const Statement& statement,
     stage.axes.push_back(Var(axis, extent));
   }
   stage.positions = stage.values[0].args();
-  stage.values = {Widen(update)};
-  const DType type = stage.values[0].type();
-  stage.combiner = {{IntConstant(type, 0)}, {Right(0, type)}};
-  stage.base = {Widen(target.At(stage.axes))};
-  return CastTo(builder_, builder_.AddStage("update", stage)[0], target.type);
+  stage.values = {update};
+  stage.combiner = {{IntConstant(target.type, 0)}, {Right(0, target.type)}};
+  stage.base = {target.At(stage.axes)};
+  return builder_.AddStage("update", stage)[0];
 }
 
 }  // namespace kiln::spec
