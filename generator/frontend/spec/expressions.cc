@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <ranges>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -213,6 +214,12 @@ Elaborator::Result Elaborator::Call(const Syntax& call) {
     return Invoke(*callee, call, std::move(arguments));
   }
   if (call.text == "grad") return Grad(call, arguments);
+  // With one operand these are NumPy's, which reduce.
+  if ((call.text == "max" || call.text == "min") &&
+      arguments.positional.size() == 1 &&
+      std::ranges::count(arguments.keywords | std::views::keys, "y") == 0) {
+    return Apply(call, "reduce_" + call.text, std::move(arguments));
+  }
   if (is_op) return Apply(call, call.text, std::move(arguments));
   if (const std::optional<DType> type = ParseDType(call.text)) {
     arguments.keywords.emplace_back("dtype", *type);

@@ -95,6 +95,8 @@ Elaborator::Result Elaborator::Subscript(const Syntax& subscript) {
   }
   const int skipped = tensor.rank() - axes;
   int axis = 0;
+  std::vector<size_t> picks;  // the items that are integers or tensors
+  std::vector<int> gathered;  // the axes that a tensor of indices gives
   for (size_t i = 0; i < items.size(); ++i) {
     const int after = tensor.rank() - axis;
     if (items[i].kind == kEllipsis) {
@@ -108,10 +110,18 @@ Elaborator::Result Elaborator::Subscript(const Syntax& subscript) {
       tensor = std::get<Tensor>(wider);
     } else {
       ABSL_ASSIGN_OR_RETURN(tensor, Pick(items[i], indices[i], tensor, axis));
-      axis = tensor.rank() - after + 1;
+      for (; axis <= tensor.rank() - after; ++axis) gathered.push_back(axis);
+      picks.push_back(i);
     }
   }
-  return tensor;
+  if (picks.empty() || picks.back() - picks.front() + 1 == picks.size()) {
+    return tensor;
+  }
+  // NumPy puts those axes first if anything else stands between the picks.
+  for (axis = 0; axis < tensor.rank(); ++axis) {
+    if (std::ranges::count(gathered, axis) == 0) gathered.push_back(axis);
+  }
+  return Permuted(builder_, tensor, gathered);
 }
 
 Elaborator::Result Elaborator::Element(const Syntax& subscript,
