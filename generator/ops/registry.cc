@@ -39,6 +39,7 @@ const std::vector<OpFamily>& OpFamilies() {
       {"Indexing by data", IndexingOps()},
       {"Reductions, scans and sorts", ReductionOps()},
       {"Products", ProductOps()},
+      {"Linear algebra", LinearAlgebraOps()},
       {"Convolution", ConvolutionOps()},
       {"Pooling", PoolingOps()},
       {"Resampling", ResamplingOps()},
