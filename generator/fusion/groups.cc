@@ -6,6 +6,7 @@
 #include <utility>
 #include <variant>
 
+#include "generator/fusion/batches.h"
 #include "targets/common/rules/structure.h"
 
 namespace kiln {
@@ -13,6 +14,7 @@ namespace {
 
 // These bound the time that scheduling one task can take.
 constexpr size_t kMostStages = 64;
+constexpr size_t kMostBatchedStages = 256;
 constexpr int kMostContractions = 3;
 
 constexpr int kNone = -1;
@@ -21,6 +23,9 @@ struct Group {
   std::vector<size_t> nodes;
   bool of_stages = false;
   int contractions = 0;
+  // From FindBatchedChains. Such a group is closed to other stages, so it does
+  // not count as `of_stages`.
+  int chain = kNone;
 };
 
 class Grouper {
@@ -54,7 +59,15 @@ class Grouper {
   }
 
   std::vector<std::vector<size_t>> Run(bool gpu) && {
-    for (size_t i = 0; i < nodes_.size(); ++i) Place(i);
+    chains_ = gpu ? std::vector<int>(nodes_.size(), kNone)
+                  : FindBatchedChains(nodes_);
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      if (chains_[i] == kNone) {
+        Place(i);
+      } else {
+        PlaceInChain(i);
+      }
+    }
     JoinChains(gpu);
     std::vector<std::vector<size_t>> result;
     for (Group& group : groups_) {
@@ -86,6 +99,7 @@ class Grouper {
     const Facts& facts = facts_[i];
     if (stage.kind != StageKind::kMap || facts.kept ||
         facts.readers.size() != 1 || StageAt(facts.readers[0]) == nullptr ||
+        chains_[facts.readers[0]] != kNone ||
         facts.party.size() >= kMostStages / 4) {
       return false;
     }
@@ -150,6 +164,31 @@ class Grouper {
     }
   }
 
+  // Joins the last group of its chain, which moves to the end if it must wait
+  // for a later group and can.
+  void PlaceInChain(size_t i) {
+    const int end = static_cast<int>(groups_.size());
+    int group = end - 1;
+    while (group != kNone && groups_[group].chain != chains_[i]) --group;
+    bool joins =
+        group != kNone && groups_[group].nodes.size() < kMostBatchedStages;
+    bool waits = false;
+    for (const size_t p : facts_[i].producers) {
+      waits |= group_of_[p] > group;
+      joins &= group_of_[p] != group || FollowsBatch(*StageAt(i), *StageAt(p));
+    }
+    if (!joins || waits) {
+      groups_.push_back({.nodes = {}, .chain = chains_[i]});
+      if (joins && HandoverOf(group).first_reader == kNone) {
+        groups_[end].nodes.swap(groups_[group].nodes);
+        for (const size_t moved : groups_[end].nodes) group_of_[moved] = end;
+      }
+      group = end;
+    }
+    groups_[group].nodes.push_back(i);
+    group_of_[i] = group;
+  }
+
   // How a group hands its results on.
   struct Handover {
     int first_reader = kNone;
@@ -164,7 +203,7 @@ class Grouper {
       bool leaves = false;
       for (const size_t reader : facts_[i].readers) {
         const int other = group_of_[reader];
-        if (other == group) continue;
+        if (other == group || other == kNone) continue;
         leaves = true;
         int& first = handover.first_reader;
         handover.only_reader &= first == kNone || first == other;
@@ -223,6 +262,7 @@ class Grouper {
   const std::vector<Node>& nodes_;
   const TensorTable& tensors_;
   std::vector<Facts> facts_;
+  std::vector<int> chains_;
   std::vector<int> group_of_;
   std::vector<Group> groups_;
   absl::flat_hash_map<std::string, int> last_reader_;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <optional>
 #include <ranges>
 #include <set>
 #include <string>
@@ -19,6 +20,8 @@
 #include "targets/common/rules/inlining.h"
 #include "targets/common/rules/merge_rows.h"
 #include "targets/common/rules/writer.h"
+#include "targets/cpu/rules/batch_rule.h"
+#include "targets/cpu/rules/chunk_rule.h"
 #include "targets/cpu/rules/tiling.h"
 #include "targets/cpu/rules/write_tiling.h"
 
@@ -101,11 +104,13 @@ class Composer {
         graph_(StageGraph::Of(rewritten)),
         tiler_(graph_, machine) {}
 
-  // Goes on from the steps that rewrote the stages.
-  Candidate Compose(ScheduleWriter writer) {
+  // Goes on from the steps that rewrote the stages. Those named in `done`
+  // already have their loops.
+  Candidate Compose(ScheduleWriter writer, const std::set<std::string>& done) {
     std::vector<bool> open = graph_.keeps_its_loops;
     for (int i = 0; i < graph_.size(); ++i) {
       if (open[i]) writer.Add("root", {graph_.stages[i].name});
+      if (done.contains(graph_.stages[i].name)) open[i] = true;
     }
     open.flip();
     const bool fuses = graph_.size() == 1 || writer.Decide(kFusion, true);
@@ -203,23 +208,41 @@ std::string TextOf(const Schedule& schedule) {
   return text;
 }
 
+// A way to go about a whole task.
+struct Formula {
+  int winograd = 0;    // the size of its tiles, if it is used
+  int batch_rank = 0;  // if not 0, the task runs across that many axes
+  bool in_chunks = false;
+};
+
 // Writes a task's schedule for any setting, and keeps its searches for tiles.
 class Rules {
  public:
   Rules(const Task& task, const Machine& machine)
       : task_(task), machine_(machine) {
     ScheduleWriter trial(task, /*gpu=*/false);
-    if (AsksFor(task, "direct") || !UseWinograd(2, trial)) {
-      winograd_sizes_ = {0};
-    } else if (AsksFor(task, "winograd")) {
-      winograd_sizes_ = {4, 2};
+    if (CutIntoChunks(trial)) formulas_.push_back({.in_chunks = true});
+    for (const int rank : BatchRanks(task)) {
+      formulas_.push_back({.batch_rank = rank});
     }
+    if (!AsksFor(task, "direct") && UseWinograd(2, trial)) {
+      formulas_.insert(formulas_.end(), {{.winograd = 4}, {.winograd = 2}});
+      if (AsksFor(task, "winograd")) return;
+    }
+    formulas_.emplace_back();
   }
 
   Candidate Write(Decisions& decisions) {
-    ScheduleWriter writer = Rewrite(decisions);
+    ScheduleWriter writer(task_, /*gpu=*/false, &decisions);
+    const Formula formula = formulas_[writer.Pick(kFormula, formulas_.size())];
+    if (formula.batch_rank > 0) {
+      return AcrossBatch(formula.batch_rank, machine_, std::move(writer));
+    }
+    const std::optional<Chunks> chunks = Rewrite(formula, writer);
     Composer& composer = ComposerFor(writer);
-    return composer.Compose(std::move(writer));
+    std::set<std::string> done;
+    if (chunks) done = WriteChunks(*chunks, machine_, writer);
+    return composer.Compose(std::move(writer), done);
   }
 
   // The numeric footprints are a little bolder than lowering's proofs, so not
@@ -233,10 +256,9 @@ class Rules {
   // The cheapest formula's first schedule that lowering accepts.
   std::pair<Setting, Candidate> Default() {
     std::pair<Setting, Candidate> best = {{}, {{}, kNever}};
-    for (size_t formula = 0; formula < winograd_sizes_.size(); ++formula) {
-      if (Decisions first(Setting{{kFormula, formula}});
-          formula > 0 &&
-          best.second.cost < ComposerFor(Rewrite(first)).LeastCycles()) {
+    for (size_t formula = 0; formula < formulas_.size(); ++formula) {
+      if (best.second.cost < kNever &&
+          best.second.cost < LeastCycles(formulas_[formula])) {
         continue;
       }
       for (Setting setting :
@@ -248,6 +270,8 @@ class Rules {
         if (candidate.cost < best.second.cost) {
           best = {std::move(setting), std::move(candidate)};
         }
+        // Costs know only the capacity, and would not rank this fairly.
+        if (formulas_[formula].in_chunks) return best;
         break;
       }
     }
@@ -257,17 +281,26 @@ class Rules {
  private:
   static constexpr double kNever = 1e300;
 
-  ScheduleWriter Rewrite(Decisions& decisions) const {
-    ScheduleWriter writer(task_, /*gpu=*/false, &decisions);
-    const int size =
-        winograd_sizes_[writer.Pick(kFormula, winograd_sizes_.size())];
-    if (size > 0) UseWinograd(size, writer);
+  static std::optional<Chunks> Rewrite(const Formula& formula,
+                                       ScheduleWriter& writer) {
+    if (formula.winograd > 0) UseWinograd(formula.winograd, writer);
+    std::optional<Chunks> chunks;
+    if (formula.in_chunks) chunks = CutIntoChunks(writer);
     InlineCheapMaps(writer);
+    // Each of the others would slow the reading of a chunk.
+    if (chunks) return chunks;
     WidenReusedHalves(writer);
     ChunkLongReductions(writer);
     InlineIntoEpilogues(writer, kLongestFold);
     MergeRows(writer);
-    return writer;
+    return std::nullopt;
+  }
+
+  double LeastCycles(const Formula& formula) {
+    if (formula.batch_rank > 0) return 0;
+    ScheduleWriter writer(task_, /*gpu=*/false);
+    Rewrite(formula, writer);
+    return ComposerFor(writer).LeastCycles();
   }
 
   Composer& ComposerFor(const ScheduleWriter& rewritten) {
@@ -278,7 +311,7 @@ class Rules {
 
   const Task& task_;
   const Machine& machine_;
-  std::vector<int> winograd_sizes_ = {4, 2, 0};  // 0 is the task's own formula
+  std::vector<Formula> formulas_;
   std::map<std::string, Composer> composers_;
 };
 

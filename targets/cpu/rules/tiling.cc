@@ -42,6 +42,19 @@ double Imbalance(int64_t units, double ragged) {
   return factor;
 }
 
+// The charge sets in gradually, so that no tiling gains by being slower.
+Pass OnThreads(double cycles, int64_t units, double ragged) {
+  const double stake = std::clamp(cycles / kParallelCycles - 0.5, 0.0, 1.0);
+  return {cycles * (1 + stake * (Imbalance(units, ragged) - 1)),
+          units > 1 && cycles > kParallelCycles};
+}
+
+// What a byte costs beyond the second cache, in a task that touches `bytes`.
+double FarCycles(double bytes, const Machine& machine) {
+  return kCyclesPerL3Byte * MissRate(bytes, machine.l2_bytes) +
+         kCyclesPerMemoryByte * MissRate(bytes, kL3Bytes);
+}
+
 std::vector<int64_t> SizesToTry(int64_t extent) {
   std::set<int64_t> sizes = {std::max<int64_t>(extent, 1)};
   for (int64_t size = 1; size < extent; size *= 2) {
@@ -96,6 +109,19 @@ std::vector<LoopChoice> TypicalChoices(const LoopRequest& request) {
   const Structure stage = AtSizes(request.stage, AimOf(request.stage));
   return SortedChoices(
       {stage, Within(request.tile, stage), request.machine, request.sliding});
+}
+
+Pass EstimatePass(const Task& task, const Machine& machine, double cycles,
+                  int64_t turns) {
+  double read = 0;
+  double written = 0;
+  for (const TaskInput& input : task.inputs)
+    read += Real(input.tensor.MaxBytes());
+  for (const Tensor& output : task.outputs) written += Real(output.MaxBytes());
+  return OnThreads(
+      cycles + (read + 2 * written) *
+                   (kCyclesPerL2Byte + FarCycles(read + written, machine)),
+      turns, 1);
 }
 
 bool Tiling::Slides(const Member& member) const {
@@ -176,8 +202,7 @@ double Tiler::FetchCycles(const Cluster& cluster,
     cycles += kCyclesPerL3Byte *
               (1 + MissRate(Real(tensor.MaxBytes()), machine_.l2_bytes));
   } else {
-    cycles += kCyclesPerL3Byte * MissRate(outside_bytes_, machine_.l2_bytes) +
-              kCyclesPerMemoryByte * MissRate(outside_bytes_, kL3Bytes);
+    cycles += FarCycles(outside_bytes_, machine_);
   }
   // A line is fetched before it is written, and written back after.
   if (std::ranges::any_of(cluster.members, [&](const Member& m) {
@@ -294,11 +319,9 @@ void Tiler::Estimate(Tiling& tiling) {
                 (tiling.Slides(member) ? 1 + warm_up : 1) * member.share;
   }
   tiling.cycles = each * Real(cluster.tiles());
-  // The charge sets in gradually, so that no tiling gains by being slower.
-  const double stake =
-      std::clamp(tiling.cycles / kParallelCycles - 0.5, 0.0, 1.0);
-  tiling.parallel = units > 1 && tiling.cycles > kParallelCycles;
-  tiling.cycles *= 1 + stake * (Imbalance(units, ragged) - 1);
+  const Pass pass = OnThreads(tiling.cycles, units, ragged);
+  tiling.parallel = pass.parallel;
+  tiling.cycles = pass.cycles;
 }
 
 Tiling Tiler::Evaluate(const std::vector<bool>& open, int sink,

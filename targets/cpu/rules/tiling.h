@@ -73,6 +73,15 @@ class Tiler {
   std::vector<std::shared_ptr<Sized>> scenarios_;
 };
 
+// One loop of equal `turns` that walks once through the inputs and outputs of
+// `task`, beside `cycles` of arithmetic, costed as a Tiling is.
+struct Pass {
+  double cycles = 0;
+  bool parallel = false;
+};
+Pass EstimatePass(const Task& task, const Machine& machine, double cycles,
+                  int64_t turns);
+
 // MapChoices or FoldChoices, cheapest first.
 std::vector<LoopChoice> SortedChoices(const LoopRequest& request);
 // Likewise, with run-time sizes at their largest typical values.
