@@ -68,6 +68,7 @@ struct Unit {
   std::map<std::string, double> uses = {};  // by function
   double spent = kHeadStartSeconds;         // on searching
   double recent_gain = 0;
+  bool saved = false;
 };
 
 // What passes through the caches between one call of each task and the next:
@@ -179,7 +180,11 @@ class Tuner {
     }
     while (Unit* unit = MostPromising()) ABSL_RETURN_IF_ERROR(Advance(*unit));
 
-    for (Unit& unit : units_) report_.tasks.push_back(std::move(unit.row));
+    for (Unit& unit : units_) {
+      // Later contests have timed it better than when it was saved.
+      if (unit.saved && unit.tuner != nullptr) ABSL_RETURN_IF_ERROR(Save(unit));
+      report_.tasks.push_back(std::move(unit.row));
+    }
     report_.failures = std::move(shop_.failures);
     report_.interrupted = InterruptScope::interrupted();
     return std::move(report_);
@@ -266,7 +271,8 @@ class Tuner {
            record->measurement->machine == here.machine;
   }
 
-  absl::Status Save(const Unit& unit) const {
+  absl::Status Save(Unit& unit) const {
+    unit.saved = true;
     Measurement measurement = Setting(unit.target);
     // Three digits are all that a time has.
     measurement.seconds =
