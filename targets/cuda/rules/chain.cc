@@ -139,11 +139,14 @@ class Finder {
     return wanted;
   }
 
-  static bool IsProduct(const Link& link) {
+  bool IsProduct(const Link& link) const {
     const Structure& stage = link.stage;
     const Expr row = stage.vars[link.Find(Kind::kRow)];
     const Expr column = stage.vars[link.Find(Kind::kColumn)];
+    // Only a plain product's operands can be told apart within one tensor.
     return std::ranges::count(stage.reads, true, &Stream::in_fold) == 2 &&
+           (stage.reads[0].tensor.name != stage.reads[1].tensor.name ||
+            plan_.Producer(stage.name)->stage.values[0].Is(Op::kMul)) &&
            std::ranges::all_of(stage.reads, [&](const Stream& read) {
              return !read.in_fold ||
                     (ReadUses(read, row) != ReadUses(read, column) &&

@@ -86,7 +86,7 @@ class Writer {
       writer_.Add("compute_at",
                   {link.stage.name, link.IsPerChunk() ? chunk_ : tile_});
     }
-    for (const auto& [reader, slice, level] : shape_.slices) {
+    for (const auto& [reader, slice, level] : SeparateOperands()) {
       WriteSlice(writer_, slice, reader, LoopAt(level), shape_.warps,
                  /*quads=*/true);
     }
@@ -107,6 +107,27 @@ class Writer {
 
   Parts Cut(const std::string& loop, int64_t factor) {
     return loop.empty() ? Parts() : writer_.Split(loop, kAnyExtent, factor);
+  }
+
+  // The slices, with a stage of its own for each of two parts of one tensor, as
+  // queries and keys often are.
+  std::vector<Slice> SeparateOperands() {
+    std::vector<Slice> slices = shape_.slices;
+    for (size_t i = 0; i + 1 < slices.size(); ++i) {
+      if (slices[i].reader != slices[i + 1].reader ||
+          slices[i].slice.tensor != slices[i + 1].slice.tensor) {
+        continue;
+      }
+      for (OperandSlice* slice : {&slices[i].slice, &slices[i + 1].slice}) {
+        slice->tensor = writer_.Fresh("factor");
+        slice->is_staged = true;
+        slice->is_packed = false;
+        slice->order.clear();
+      }
+      writer_.Add("factors", {slices[i].reader},
+                  {slices[i].slice.tensor, slices[i + 1].slice.tensor});
+    }
+    return slices;
   }
 
   // Returns the last stage's loops within one tile.

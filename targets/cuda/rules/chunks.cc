@@ -10,6 +10,8 @@
 namespace kiln::cuda {
 namespace {
 
+// With more rows than this, they alone can fill a machine.
+constexpr int64_t kMostRowsApart = 4096;
 constexpr char kPart[] = "chunk";
 
 // The length of the blocks of `axis` that readers take as wholes, or 0.
@@ -81,6 +83,9 @@ void ChunkExponentials(ScheduleWriter& writer, int64_t length, bool in_order) {
         stage.extents.back() <= length || !FollowsAContraction(graph, i)) {
       continue;
     }
+    const auto rows = static_cast<int64_t>(Points(Stage{.axes = stage.vars})) /
+                      stage.extents.back();
+    if (!in_order && rows > kMostRowsApart) continue;
     std::vector<std::string> names = {writer.Fresh("peaks")};
     if (in_order) names.push_back(writer.Fresh("scales"));
     if (!writer.Add("online", {stage.name, length}, names)) continue;

@@ -27,7 +27,8 @@ std::vector<bool> WithoutChunks(const StageGraph& graph, std::vector<bool> open,
                                 int sink);
 
 // Applies `online` to each map that takes it and that a contraction feeds.
-// With `in_order`, chunks go on from each other.
+// With `in_order`, chunks go on from each other; without, only where rows are
+// few, so that blocks can share a row.
 void ChunkExponentials(ScheduleWriter& writer, int64_t length, bool in_order);
 
 // Applies `rfactor` to each reduction that reads a product's rows directly.

@@ -64,6 +64,12 @@ std::set<Lengths> SpreadTiles(const Structure& stage, bool after_product) {
   for (const int64_t room : {1, 4, 8, 32, 128, 256, 1024, 2048}) {
     add_run(room, 0, 0);
   }
+  for (int axis = 0; axis + 1 < stage.axes && stage.is_contraction; ++axis) {
+    // All the rows of a thin product, which can share their loads.
+    for (const int64_t room : {4, 8, 32, 256}) {
+      if (extents[axis] > 1 && extents[axis] < 8) add_run(room, axis, axis + 1);
+    }
+  }
   for (int axis = 1; axis < stage.axes; ++axis) {
     for (const int64_t rows : {1, 4, 8, 16, 32, 64}) {
       add_run(rows, axis, stage.axes);

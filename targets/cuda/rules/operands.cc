@@ -80,8 +80,11 @@ OperandSlice SliceOf(const Site& site, const Stream& stream,
                        static_cast<double>(RoundUp(run_bytes, kSectorBytes)) /
                        static_cast<double>(run_bytes);
   // With room for the padding that avoids bank conflicts.
+  const int64_t line =
+      slice.order.empty() ? 1 : slice.lengths[slice.order.back()];
   slice.work.shared_bytes =
-      count * stream.bytes() * (run_bytes <= kSectorBytes ? 6 : 5) / 4;
+      count * stream.bytes() +
+      std::min(count / line * kVectorBytes, count * stream.bytes() / 2);
   return slice;
 }
 

@@ -124,6 +124,7 @@ Work WorkOf(const Structure& stage, const Footprint& tile,
 
 struct DealtPatches {
   std::string turn;
+  std::string warp;
   std::string lane;
 };
 
@@ -154,7 +155,7 @@ DealtPatches WritePatches(ScheduleWriter& writer, const Loops& loops, int axes,
   for (const std::string& loop : inner) {
     writer.Add(&loop == &inner.back() ? "vectorize" : "unroll", {loop});
   }
-  return {turn, lane};
+  return {turn, warp, lane};
 }
 
 }  // namespace
@@ -225,12 +226,15 @@ std::vector<Mapping> PatchMappings(const Site& site) {
     work.slots *= turns;
     work.waits = turns * (traffic > 0 ? kGlobalLatency : kSharedLatency);
     work.traffic = traffic;
-    mappings.push_back(
-        {work,
-         [axes = stage.axes, lengths = site.lengths, patch, warps = site.warps](
-             ScheduleWriter& writer, const Loops& loops) {
-           WritePatches(writer, loops, axes, lengths, patch, warps);
-         }});
+    mappings.push_back({work, [axes = stage.axes, lengths = site.lengths, patch,
+                               warps = site.warps](ScheduleWriter& writer,
+                                                   const Loops& loops) {
+                          const auto [turn, warp, lane] = WritePatches(
+                              writer, loops, axes, lengths, patch, warps);
+                          // Turns outside the threads would be kept apart by
+                          // barriers.
+                          writer.Reorder({warp, lane, turn});
+                        }});
   }
   return mappings;
 }
@@ -282,7 +286,7 @@ std::optional<PatchLaunch> PatchLaunchOf(const StageGraph& graph,
   for (const Reach& reach : sink.tile) patch.push_back(reach.length());
   launch.write = [&graph, &last, patch,
                   stages = launch.stages](ScheduleWriter& writer) {
-    const auto [turn, lane] =
+    const auto [turn, warp, lane] =
         WritePatches(writer, writer.LoopsOf(last.name), last.axes, last.extents,
                      patch, kLaunchWarps);
     writer.Add("bind", {turn, "block.x"});

@@ -216,6 +216,12 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
     ChunkRowReductions(writer, length);
     propose(std::move(writer));
   }
+  for (const int64_t length : {128, 512}) {
+    ScheduleWriter writer(task, /*gpu=*/true);
+    ChunkExponentials(writer, length, /*in_order=*/false);
+    InlineCheapMaps(writer);
+    propose(std::move(writer));
+  }
   std::ranges::stable_sort(proposed, {}, &Candidate::cost);
 
   // Footprints are estimates, so only lowering knows whether a block fits.

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 #include <string>
 #include <utility>
 
 #include "ir/evaluator/instruction.h"
 #include "ir/index.h"
 #include "targets/common/rules/footprint.h"
+#include "targets/cuda/rules/matrix_form.h"
 
 namespace kiln::cuda {
 namespace {
@@ -17,6 +19,7 @@ constexpr int64_t kMostUnrolled = 16;
 constexpr int64_t kMostUnrolledReads = 48;
 // Loads that a thread has under way at once, in a long loop.
 constexpr int64_t kInFlight = 4;
+constexpr int64_t kMostSharers = 8;
 constexpr double kTurnSlots = 4;
 constexpr double kShuffleSlots = 30;
 
@@ -73,6 +76,8 @@ struct Layout {
   Deal columns;
   Deal fold;
   std::vector<int> serial = {};  // variables whose turns are ordered
+  // Axes whose results one thread computes together, from one load.
+  std::vector<int> sharers = {};
   bool unrolls = true;
   bool quads = false;
 };
@@ -80,8 +85,9 @@ struct Layout {
 void WriteLayout(ScheduleWriter& writer, const Loops& loops,
                  const Layout& layout, bool turns_are_blocks) {
   Loops order;
-  for (const auto* vars : {&layout.rows.vars, &layout.columns.vars,
-                           &layout.fold.vars, &layout.serial}) {
+  for (const auto* vars :
+       {&layout.rows.vars, &layout.columns.vars, &layout.fold.vars,
+        &layout.serial, &layout.sharers}) {
     for (const int var : *vars) order.push_back(loops[var]);
   }
   writer.Reorder(order);
@@ -103,12 +109,14 @@ void WriteLayout(ScheduleWriter& writer, const Loops& loops,
            steps.outer,
            steps.inner};
   for (const int var : layout.serial) order.push_back(loops[var]);
+  for (const int var : layout.sharers) order.push_back(loops[var]);
   order.insert(order.end(), {fold.vector, columns.vector});
   writer.Reorder(order);
   for (const DealtLoops& dealt : {rows, columns, fold}) {
     BindThreads(writer, dealt, layout.quads);
   }
   writer.Add("unroll", {steps.inner});
+  for (const int var : layout.sharers) writer.Add("unroll", {loops[var]});
   if (turns_are_blocks) {
     writer.Add("bind", {columns.turn, "block.x"});
   } else if (layout.unrolls) {
@@ -117,10 +125,40 @@ void WriteLayout(ScheduleWriter& writer, const Loops& loops,
   }
 }
 
+// The largest tensor that a reduction folds; null for another stage.
+const Stream* MainOperand(const Structure& stage) {
+  const Stream* main = nullptr;
+  for (const Stream& read : stage.reads) {
+    if (read.in_fold &&
+        (main == nullptr || read.tensor.MaxBytes() > main->tensor.MaxBytes())) {
+      main = &read;
+    }
+  }
+  return main;
+}
+
+// A few results that all fold the same elements of that, as the rows of a thin
+// product do.
+std::vector<int> SharersOf(const Site& site) {
+  const Stream* main = MainOperand(site.stage);
+  std::vector<int> sharers;
+  int64_t count = 1;
+  for (int axis = 0; main != nullptr && axis < site.stage.axes; ++axis) {
+    const int64_t length = site.lengths[axis];
+    if (length == 1 || main->Uses(axis) || count * length > kMostSharers)
+      continue;
+    sharers.push_back(axis);
+    count *= length;
+  }
+  return sharers;
+}
+
 class Spreader {
  public:
-  explicit Spreader(const Site& site) : site_(site), stage_(site.stage) {
+  explicit Spreader(const Site& site, std::vector<int> sharers = {})
+      : site_(site), stage_(site.stage), sharers_(std::move(sharers)) {
     for (int var = 0; var < stage_.size(); ++var) {
+      if (std::ranges::count(sharers_, var) > 0) continue;
       if (var == stage_.ordered) {
         serial_.push_back(var);
       } else if (var < stage_.axes) {
@@ -192,6 +230,14 @@ class Spreader {
     layouts.push_back({{},
                        DealOf(axes_, kWarpSize, 1, true),
                        DealOf(domain_, 1, warps, false)});
+    // Short rows are quicker without shuffles, if each thread takes vectors.
+    const Deal along = DealOf(domain_, 1, 1, true);
+    const Stream* main = MainOperand(stage_);
+    if (along.vector > 1 && main != nullptr &&
+        main->strides[Innermost(along)] == 1) {
+      layouts.push_back({{}, DealOf(axes_, kWarpSize, warps, false), along});
+    }
+    for (Layout& layout : layouts) layout.sharers = sharers_;
     return layouts;
   }
 
@@ -200,15 +246,20 @@ class Spreader {
     const Deal& across = layout.fold.lanes > 1 ? layout.fold : layout.columns;
     const int lane = Innermost(across);
     const auto folds = static_cast<double>(layout.fold.turns());
+    const auto copies = static_cast<double>(VolumeOf(sharers_, site_.lengths));
+    const int64_t vector = layout.columns.vector * layout.fold.vector;
     double slots =
-        stage_.result_ops * static_cast<double>(layout.columns.vector) +
-        folds * (stage_.fold_ops * static_cast<double>(across.vector) + 1) +
+        copies * stage_.result_ops *
+            static_cast<double>(layout.columns.vector) +
+        folds * (copies * stage_.fold_ops * static_cast<double>(vector) + 1) +
         kTurnSlots;
     double latency = kSharedLatency;
     Work work;
     for (const auto* streams : {&stage_.reads, &stage_.stores}) {
       for (const Stream& stream : *streams) {
-        slots += (stream.in_fold ? folds : 1) *
+        const bool is_shared = std::ranges::none_of(
+            sharers_, [&](int axis) { return stream.Uses(axis); });
+        slots += (is_shared ? 1 : copies) * (stream.in_fold ? folds : 1) *
                  AccessSlots(stream, lane, across.vector);
         if (site_.on_chip.contains(stream.tensor.name)) continue;
         work.traffic += BytesTouched(stage_, stream, tile);
@@ -222,18 +273,19 @@ class Spreader {
     work.waits = latency * std::ceil(repeats * folds / kInFlight);
     for (const int64_t threads : {layout.fold.lanes, layout.fold.warps}) {
       if (threads == 1) continue;
-      slots += kShuffleSlots * stage_.totals *
+      slots += copies * kShuffleSlots * stage_.totals *
                static_cast<double>(layout.columns.vector);
       work.waits += 5 * kSharedLatency * repeats;
     }
     work.slots = slots * repeats;
-    work.registers = 2 * across.vector * std::max(stage_.totals, 1);
+    work.registers = (1 + VolumeOf(sharers_, site_.lengths)) * vector *
+                     std::max(stage_.totals, 1);
     return work;
   }
 
   Mapping MappingOf(Layout layout) const {
     const int64_t turns = layout.rows.turns() * layout.columns.turns();
-    layout.unrolls = serial_.empty() &&
+    layout.unrolls = serial_.empty() && sharers_.empty() &&
                      turns * layout.fold.turns() <= kMostUnrolled &&
                      turns * layout.fold.turns() * std::ssize(stage_.reads) <=
                          kMostUnrolledReads;
@@ -246,6 +298,7 @@ class Spreader {
  private:
   const Site& site_;
   const Structure& stage_;
+  const std::vector<int> sharers_;
   std::vector<int> axes_;
   std::vector<int> domain_;
   std::vector<int> serial_;
@@ -270,10 +323,13 @@ Layout UpdateLayout(const Site& site, const Stage& scatter) {
 }  // namespace
 
 std::vector<Mapping> SpreadMappings(const Site& site) {
-  const Spreader spreader(site);
   std::vector<Mapping> mappings;
-  for (Layout& layout : spreader.Layouts()) {
-    mappings.push_back(spreader.MappingOf(std::move(layout)));
+  for (const std::vector<int>& sharers :
+       std::set{std::vector<int>(), SharersOf(site)}) {
+    const Spreader spreader(site, sharers);
+    for (Layout& layout : spreader.Layouts()) {
+      mappings.push_back(spreader.MappingOf(std::move(layout)));
+    }
   }
   return mappings;
 }
