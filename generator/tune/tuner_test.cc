@@ -40,14 +40,18 @@
 #include "ir/step.h"
 #include "ir/task.h"
 #include "targets/common/rules/decisions.h"
+#include "targets/cuda/testing/fake_driver.h"
 
 namespace kiln {
 namespace {
 
-Job Open(const std::string& spec, const std::string& schedules = "") {
+Job Open(const std::string& spec, const std::string& schedules = "",
+         const std::vector<std::string>& targets = {}) {
   const std::string path = testing::TempDir() + "/k";
   EXPECT_TRUE(WriteFiles({{path + ".kiln", spec}, {path, schedules}}).ok());
-  return Job::Open({.sources = {{path + ".kiln"}}, .schedules = {path}})
+  return Job::Open({.sources = {{path + ".kiln"}},
+                    .targets = targets,
+                    .schedules = {path}})
       .value();
 }
 
@@ -291,6 +295,44 @@ func small(x: f32[64]) -> (y) { y = x * 3 }
           .value();
   EXPECT_TRUE(report.interrupted);
   for (const TunedTask& task : report.tasks) EXPECT_LE(task.measured, 40);
+}
+
+constexpr int kGpuElements = 4096;
+
+// Doubles a vector, and is slow with the first size of block that it meets.
+void StandInKernel(unsigned block_threads, void** parameters) {
+  static const unsigned slow = block_threads;
+  const float* x = *static_cast<float**>(parameters[0]);
+  float* y = *static_cast<float**>(parameters[1]);
+  for (int i = 0; i < kGpuElements; ++i) y[i] = 2 * x[i];
+  if (block_threads == slow) absl::SleepFor(absl::Milliseconds(1));
+}
+
+TEST(Tune, AssemblesChecksAndTimesGpuCandidates) {
+  cuda::Fake().kernel = StandInKernel;
+  Job job = Open(
+      absl::StrCat("func f(x: f32[", kGpuElements, "]) -> (y) { y = 2 * x }"),
+      "", {"sm_90"});
+  std::vector<Record> saved;
+  const auto save = [&](const Record& record) {
+    saved.push_back(record);
+    if (saved.size() == 2) std::raise(SIGINT);
+    return absl::OkStatus();
+  };
+  const TuneReport report =
+      Tune(job, {.deadline = absl::Now() + absl::Minutes(4),
+                 .save = save,
+                 .tools = {std::getenv("PTXAS"), std::getenv("FATBINARY")},
+                 .patience = absl::Minutes(1)})
+          .value();
+  ASSERT_GE(saved.size(), 2) << report.tasks.at(0).note;
+  EXPECT_EQ(saved[1].target, "sm_90");
+  EXPECT_TRUE(saved[1]
+                  .measurement.value_or(Measurement())
+                  .machine.starts_with("a stand-in"));
+  EXPECT_NE(TextOf(saved[0].steps), TextOf(saved[1].steps));
+  EXPECT_GT(report.tasks[0].before, 3 * report.tasks[0].after);
+  EXPECT_FALSE(report.failures.contains("gave a wrong result"));
 }
 
 }  // namespace

@@ -5,7 +5,9 @@
 #include <cuda.h>
 
 #include <cstdio>
+#include <cstring>
 #include <mutex>
+#include <new>
 #include <sstream>
 #include <utility>
 
@@ -18,6 +20,7 @@ namespace {
 kiln::cuda::FakeDriver& state = kiln_fake_driver;
 using Function = std::pair<const std::string, int>;
 
+constexpr std::align_val_t kAligned{256};
 constexpr CUdeviceptr kAllocation = 70000;
 constexpr CUdeviceptr kStreamAllocation = 640001;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -160,12 +163,15 @@ CUresult cuFuncSetAttribute(CUfunction /*function*/,
 }
 
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
-  *pointer = kAllocation;
+  *pointer = state.kernel ? Number(operator new(bytes, kAligned)) : kAllocation;
   return BreaksCapture() ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
                          : Record("allocate", bytes);
 }
 
-CUresult cuMemFree(CUdeviceptr pointer) { return Record("free", pointer); }
+CUresult cuMemFree(CUdeviceptr pointer) {
+  if (state.kernel) operator delete(MakeHandle<void*>(pointer), kAligned);
+  return Record("free", pointer);
+}
 
 CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t bytes, CUstream stream) {
   *pointer = kStreamAllocation;
@@ -178,6 +184,7 @@ CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes,
                            CUstream stream) {
+  if (state.kernel) std::memcpy(MakeHandle<void*>(to), from, bytes);
   return Record("upload", to, *static_cast<const float*>(from), bytes, "on",
                 Number(stream));
 }
@@ -187,7 +194,8 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
   return Record("copy", to, from, bytes, "on", Number(stream));
 }
 
-CUresult cuMemcpyDtoH(void* /*to*/, CUdeviceptr from, size_t bytes) {
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  if (state.kernel) std::memcpy(to, MakeHandle<void*>(from), bytes);
   return Record("download", from, bytes);
 }
 
@@ -248,6 +256,10 @@ CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle,
                           void** parameters, void** /*extra*/) {
+  if (state.kernel) {
+    state.kernel(config->blockDimX * config->blockDimY * config->blockDimZ,
+                 parameters);
+  }
   const auto& [name, count] = *reinterpret_cast<const Function*>(handle);
   std::ostringstream call;
   call << name << "<" << config->gridDimX << "x" << config->gridDimY << "x"

@@ -23,6 +23,9 @@ struct FakeDriver {
   uintptr_t context = 0;
   bool capturing = false;
   std::vector<std::string> log;
+  // If this is set, device memory is the host's, and it stands in for every
+  // kernel.
+  void (*kernel)(unsigned block_threads, void** parameters) = nullptr;
 };
 
 // Opens the library that $FAKE_DRIVER names. From then on, the launcher finds
