@@ -1,6 +1,7 @@
 #include "generator/tune/mutations.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -28,7 +29,7 @@
 namespace kiln {
 namespace {
 
-// The share of a stage's time that the first change of each kind may save.
+// The share of the time that a change may save in a task of one stage.
 constexpr double kPromise = 0.04;
 constexpr int64_t kMostUnrolled = 16;
 constexpr double kAnyGrowth = 1e9;
@@ -98,7 +99,10 @@ class Mutator {
       stage_ = &plan_.stages[i];
       const double work = WorkOf(stage_->stage, structures[i]);
       if (work == 0 || stage_->stage.rule == "none") continue;
-      share_ = work / total;
+      // Counting instructions understates the stages that wait for memory, and
+      // the rules' own decisions already cover most of a contraction's loops.
+      promise_ = kPromise * std::sqrt(work / total) /
+                 (structures[i].is_contraction ? 2 : 1);
       counts_.clear();
       turns_ = TurnsOf(*stage_);
       nest_ = stage_->order;
@@ -150,8 +154,7 @@ class Mutator {
   void Add(const std::string& kind, std::string_view what,
            std::function<void(Schedule&)> apply) {
     mutations_.push_back({absl::StrCat(stage_->name(), ": ", what),
-                          kPromise * share_ / (1 + 0.5 * counts_[kind]++),
-                          std::move(apply)});
+                          promise_ / ++counts_[kind], std::move(apply)});
   }
 
   void Append(const std::string& kind, std::string_view what, Schedule more) {
@@ -387,7 +390,7 @@ class Mutator {
 
   // Of the stage in hand.
   const PlannedStage* stage_ = nullptr;
-  double share_ = 0;
+  double promise_ = 0;                 // of the first mutation of each kind
   std::map<std::string, int> counts_;  // of its mutations, by kind
   int64_t lanes_ = 1;                  // of a CPU's register
   double room_ = 0;  // how many times its register tile may grow
