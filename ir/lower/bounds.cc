@@ -430,7 +430,11 @@ absl::StatusOr<Bounds> InferBounds(const Plan& plan,
   const LiveParts live = FindLiveParts(plan);
   absl::StatusOr<Bounds> bounds =
       Inference(plan, live, /*shorten=*/true).Run(constants);
-  if (bounds.ok() || live.empty()) return bounds;
+  const auto has_bound = [](const PlannedStage& planned) {
+    return !Stage{.domain = planned.stage.domain}.reads().empty();
+  };
+  if (bounds.ok() || std::ranges::none_of(plan.stages, has_bound))
+    return bounds;
   // Stages that share a loop may end at different bounds.
   return Inference(plan, live, /*shorten=*/false).Run(constants);
 }

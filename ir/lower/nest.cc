@@ -121,8 +121,27 @@ Expr RoomBelow(const DomainAxis& bound, const Nest& nest) {
   return Substitute(extent - bound.var, nest.values);
 }
 
+// The greatest `room` while the loops `inner` run. It keeps the bounds from
+// data that they do not affect, which SpanOf would replace by their limits.
+Expr MostRoom(Expr room, const std::vector<VarSpan>& inner) {
+  Substitution hidden;
+  Substitution shown;
+  for (const Expr bound : Collect(room, Op::kCheckedIndex)) {
+    if (std::ranges::any_of(
+            inner, [&](const VarSpan& v) { return Uses(bound, v.var); })) {
+      continue;
+    }
+    const Expr name =
+        Var(absl::StrCat("bound.", hidden.size()), Index(Bound(bound) + 1));
+    hidden.emplace_back(bound, name);
+    shown.emplace_back(name, bound);
+  }
+  return Substitute(SpanOf(Substitute(room, hidden), inner).max, shown);
+}
+
 // Shortens the stage's loops to stop at `edge`. Returns whether that is enough.
-bool Shorten(Nest& nest, const Edge& edge) {
+// Unless `exact`, only the innermost of them takes account of data.
+bool Shorten(Nest& nest, const Edge& edge, bool exact) {
   for (size_t i = nest.own; i < nest.path.size(); ++i) {
     Level& level = nest.path[i];
     if (level.domain != edge.domain || IsThread(level.kind) ||
@@ -140,7 +159,7 @@ bool Shorten(Nest& nest, const Edge& edge) {
     const bool last = std::ranges::none_of(
         inner, [&](const VarSpan& v) { return Uses(room, v.var); });
     Expr most = Substitute(room, {{level.var, Index(0)}});
-    if (!last) most = SpanOf(most, inner).max;
+    if (!last) most = exact ? MostRoom(most, inner) : SpanOf(most, inner).max;
     if (edge.live ? !AllowsEnd(nest, i, room)
                   : most.node().reads_memory && nest.axes_guard != Bool(true)) {
       return false;
@@ -347,7 +366,8 @@ Nest BuildNest(const Plan& plan, const PlannedStage& planned,
   for (const Edge& edge : edges) {
     const Expr inside = Lt(0, edge.room);
     if (inside == Bool(true) ||
-        ((live.shorten || !edge.live) && Shorten(nest, edge))) {
+        ((live.shorten || !edge.live) &&
+         Shorten(nest, edge, live.shorten && !plan.gpu))) {
       continue;
     }
     if (edge.domain && KeepsLastTerm(stage)) continue;
