@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
@@ -116,9 +117,14 @@ std::vector<Expr> Stage::expressions() const {
 std::vector<Expr> Stage::reads() const {
   std::vector<Expr> all;
   absl::flat_hash_set<Expr> seen;
+  // Scheduling asks this of each stage for each other one, and expressions are
+  // immutable.
+  thread_local absl::flat_hash_map<Expr, std::vector<Expr>> known;
   for (const Expr e : expressions()) {
     if (!e.node().reads_memory) continue;
-    for (const Expr read : Collect(e, Op::kRead)) {
+    const auto [it, fresh] = known.try_emplace(e);
+    if (fresh) it->second = Collect(e, Op::kRead);
+    for (const Expr read : it->second) {
       if (seen.insert(read).second) all.push_back(read);
     }
   }

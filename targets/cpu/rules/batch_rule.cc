@@ -24,7 +24,7 @@ namespace {
 using Names = std::vector<std::string>;
 
 // For one member of the batch, in any one stage.
-constexpr double kMostResults = 2048;
+constexpr int64_t kLongestSide = 32;
 constexpr double kMostPoints = 1 << 16;
 // How many operations unrolling may put in a loop's body.
 constexpr double kMostUnrolled = 96;
@@ -58,9 +58,11 @@ bool IsBatched(const Task& task, int rank) {
         return input.tensor.name == read.name();
       });
     };
+    const auto is_short = [](Expr var) { return Bound(var) < kLongestSide; };
     return batch.shape() == shape && Bound(shape->back()) > 1 &&
            Points(stage) > 0 && Points(stage) <= kMostPoints * Points(batch) &&
-           Points(Stage{.axes = stage.axes}) <= kMostResults * Points(batch) &&
+           std::ranges::all_of(stage.vars() | std::views::drop(rank),
+                               is_short) &&
            std::ranges::all_of(stage.reads(), [&](Expr read) {
              return is_input(read) || StartsWithBatch(read, batch.axes);
            });

@@ -257,8 +257,11 @@ class Rules {
   std::pair<Setting, Candidate> Default() {
     std::pair<Setting, Candidate> best = {{}, {{}, kNever}};
     for (size_t formula = 0; formula < formulas_.size(); ++formula) {
-      if (best.second.cost < kNever &&
-          best.second.cost < LeastCycles(formulas_[formula])) {
+      const bool has_one = best.second.cost < kNever;
+      // Only chains of small matrices are this long, and the search for their
+      // tiles would be too.
+      if (has_one && task_.stages.size() > kMostSearchedStages) break;
+      if (has_one && best.second.cost < LeastCycles(formulas_[formula])) {
         continue;
       }
       for (Setting setting :
@@ -266,10 +269,9 @@ class Rules {
         setting[kFormula] = formula;
         Decisions decisions(setting);
         Candidate candidate = Write(decisions);
+        if (candidate.cost >= best.second.cost) break;
         if (!Accepts(candidate)) continue;
-        if (candidate.cost < best.second.cost) {
-          best = {std::move(setting), std::move(candidate)};
-        }
+        best = {std::move(setting), std::move(candidate)};
         // Costs know only the capacity, and would not rank this fairly.
         if (formulas_[formula].in_chunks) return best;
         break;
@@ -280,6 +282,7 @@ class Rules {
 
  private:
   static constexpr double kNever = 1e300;
+  static constexpr size_t kMostSearchedStages = 64;
 
   static std::optional<Chunks> Rewrite(const Formula& formula,
                                        ScheduleWriter& writer) {
