@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <ostream>
 #include <string>
 #include <utility>
@@ -13,6 +14,10 @@
 #include "generator/cli/samples.h"
 #include "generator/compile/job.h"
 #include "generator/compile/target.h"
+#include "generator/passes/fold_constants.h"
+#include "generator/passes/fold_views.h"
+#include "generator/passes/masks.h"
+#include "generator/passes/skip_masked.h"
 #include "generator/quantize/quantize.h"
 #include "generator/run/call.h"
 #include "generator/run/executable.h"
@@ -30,6 +35,13 @@ namespace {
 
 // Odd, so that shares of the work are uneven.
 constexpr int kDefaultThreads = 3;
+
+bool HasNanOrInfinity(const Array& array) {
+  for (int64_t i = 0; i < array.size() && IsFloat(array.type()); ++i) {
+    if (!std::isfinite(array.Real(i))) return true;
+  }
+  return false;
+}
 // Some seconds of the evaluator's time.
 constexpr double kMostEvaluatedPoints = 3e8;
 
@@ -122,7 +134,12 @@ class Checker {
     if (!accepted_.empty() && SameBytes(results, accepted_)) {
       return absl::OkStatus();
     }
-    ABSL_ASSIGN_OR_RETURN(const Function legal, Legalize(function));
+    ABSL_ASSIGN_OR_RETURN(Function legal, Legalize(function));
+    if (!target.gpu() && std::ranges::any_of(inputs_, HasNanOrInfinity)) {
+      // What a mask removes contributes nothing, which only these can show.
+      ABSL_ASSIGN_OR_RETURN(legal, FoldConstants(FoldViews(std::move(legal))));
+      legal = SkipMaskedTerms(MasksToPredicates(std::move(legal)));
+    }
     ABSL_RETURN_IF_ERROR(CheckFunction(legal, inputs_, results, sizes));
     accepted_ = results;
     return absl::OkStatus();
