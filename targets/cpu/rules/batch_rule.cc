@@ -31,8 +31,8 @@ constexpr double kMostUnrolled = 96;
 // Transposes move this many neighbouring elements at a time.
 constexpr int64_t kQuad = 4;
 // For each lane of a vector, where that takes transposes.
-constexpr double kTransposeInCycles = 0.19;
-constexpr double kTransposeOutCycles = 0.27;
+constexpr double kTransposeInCycles = 0.27;
+constexpr double kTransposeOutCycles = 0.35;
 constexpr double kStageCycles = 3;
 // Measured: tiles with operands from memory on both sides miss the peak.
 constexpr double kBelowPeak = 1.05;

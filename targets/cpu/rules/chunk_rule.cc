@@ -43,12 +43,42 @@ int64_t Sharers(Expr read, Expr var) {
   return sharers;
 }
 
-// The chunks, if `sum` weighs a tensor by `weights` up to a bound from data.
-std::optional<Chunks> ChunksFor(const Plan& plan, const Stage& weights,
-                                const Stage& sum, int64_t bytes) {
-  if (sum.domain.size() != 1 || !sum.domain[0].extent.node().reads_memory) {
-    return std::nullopt;
+// Chunks for tiles of rows, if whole rows of scores would overflow the cache.
+std::optional<Chunks> ForManyRows(Chunks chunks, Expr weight, Expr values,
+                                  Expr along, const ScheduleWriter& writer) {
+  constexpr int64_t kShortestRow = 900;
+  constexpr std::array<int64_t, 3> kLengths = {384, 192, 768};
+  constexpr std::array<int64_t, 3> kHeights = {96, 192, 48};
+  constexpr int64_t kFewestTiles = 8;
+  int rows = -1;
+  int64_t tiles = 1;
+  for (int a = 0; a < std::ssize(weight.args()); ++a) {
+    const Expr index = weight.arg(a);
+    if (index != along && !index.Is(Op::kVar) && index != Index(0))
+      return std::nullopt;
+    chunks.sizes.push_back(1);
+    if (index == along) chunks.axis = a;
+    if (index == along || index == Index(0)) continue;
+    tiles *= Bound(index) + 1;
+    if (!Uses(values, index)) rows = a;
   }
+  const int64_t count = rows < 0 ? 0 : Bound(weight.arg(rows)) + 1;
+  if (count <= kMostRows || Bound(along) < kShortestRow) return std::nullopt;
+  const int64_t parts = std::max(
+      CeilDiv(count, kHeights[writer.Pick("rows", kHeights.size())]),
+      std::min(CeilDiv(kFewestTiles, tiles / count), CeilDiv(count, 48)));
+  chunks.sizes[rows] = RoundUp(CeilDiv(count, parts), 12);
+  chunks.sizes[chunks.axis] = kLengths[writer.Pick("chunk", kLengths.size())];
+  chunks.many_rows = true;
+  return chunks;
+}
+
+// The chunks, if `sum` weighs a tensor by `weights` along a long axis.
+std::optional<Chunks> ChunksFor(const Stage& weights, const Stage& sum,
+                                const ScheduleWriter& writer) {
+  // Of the values in one chunk.
+  constexpr std::array<int64_t, 3> kBytes = {128 << 10, 32 << 10, 512 << 10};
+  if (sum.domain.size() != 1) return std::nullopt;
   const Expr along = sum.domain[0].var;
   std::vector<Expr> reads = Stage{.values = sum.values}.reads();
   std::erase_if(reads, [&](Expr read) { return !Uses(read, along); });
@@ -56,6 +86,15 @@ std::optional<Chunks> ChunksFor(const Plan& plan, const Stage& weights,
   if (found == reads.end() || reads.size() < 2) return std::nullopt;
   const Expr weight = *found;
   const Expr values = reads[found == reads.begin() ? 1 : 0];
+  if (writer.plan().FindTensor(values.name())->MaxElements() == 0 ||
+      weights.result().MaxElements() == 0) {
+    return std::nullopt;
+  }
+  Chunks chunks = {.weights = weights.name()};
+  if (!sum.domain[0].extent.node().reads_memory) {
+    return ForManyRows(std::move(chunks), weight, values, along, writer);
+  }
+  const int64_t bytes = kBytes[writer.Pick("chunk", kBytes.size())];
   int64_t position_bytes = ByteSize(values.type());
   for (const Expr axis : sum.axes) {
     if (!Uses(weight, axis) && Uses(values, axis)) {
@@ -66,7 +105,6 @@ std::optional<Chunks> ChunksFor(const Plan& plan, const Stage& weights,
       static_cast<int64_t>(std::bit_floor(
           static_cast<uint64_t>(bytes / std::max<int64_t>(position_bytes, 1)))),
       kShortestChunk, kLongestChunk);
-  Chunks chunks = {.weights = weights.name()};
   std::vector<int64_t>& sizes = chunks.sizes;
   int64_t rows = 1;
   for (const Expr index : weight.args()) {
@@ -83,9 +121,8 @@ std::optional<Chunks> ChunksFor(const Plan& plan, const Stage& weights,
       return std::nullopt;
     }
   }
-  const bool suits = rows >= 1 && rows <= kMostRows &&
-                     Bound(along.arg(0)) > length &&
-                     plan.FindTensor(values.name())->MaxElements() > 0;
+  const bool suits =
+      rows >= 1 && rows <= kMostRows && Bound(along.arg(0)) > length;
   return suits ? std::optional(chunks) : std::nullopt;
 }
 
@@ -119,13 +156,20 @@ class ChunkWriter {
 
     std::set<std::string> names;
     std::string around;
+    for (const int sum : graph_.readers[weights] | std::views::reverse) {
+      if (!chunks_.many_rows) break;
+      const Structure& total = graph_.stages[graph_.readers[sum].front()];
+      WriteTotal(total, tiles_.at(sum), around);
+      names.insert(total.name);
+    }
     for (const auto& [i, tile] : std::views::reverse(tiles_)) {
       const Structure& s = graph_.stages[i];
       Names loops = writer_.LoopsOf(s.name);
-      const std::string own =
-          partials.contains(i) ? CutPiles(s, tile, loops, around.empty()) : "";
+      const std::string own = partials.contains(i) && !chunks_.many_rows
+                                  ? CutPiles(s, tile, loops, around.empty())
+                                  : "";
       if (around.empty()) around = own;
-      const Stream* stream = StreamOf(s, tile);
+      const Stream* stream = chunks_.many_rows ? nullptr : StreamOf(s, tile);
       if (stream == nullptr || !WriteDots(s, tile, *stream, loops)) {
         WriteStage(s, tile, stream, loops, around);
       }
@@ -304,6 +348,41 @@ class ChunkWriter {
       writer_.Add("prefetch", {blocks, values->tensor.name, 1});
   }
 
+  // Has `total` take the chunks of `partial` in turn, for a tile of rows. The
+  // first total sets `around` to that loop, and later ones share it.
+  void WriteTotal(const Structure& total, const Footprint& partial,
+                  std::string& around) {
+    Names loops = writer_.LoopsOf(total.name);
+    const std::string chunks = std::exchange(loops.back(), "");
+    Names outer(chunks_.sizes.size());
+    for (int i = 0; i < total.axes; ++i) {
+      const Reach& reach = partial[i + 1];
+      if (reach.source < 0) continue;
+      auto [tiles, within] =
+          writer_.Split(loops[i], total.extents[i], reach.step);
+      outer[reach.source] = std::move(tiles);
+      loops[i] = std::move(within);
+    }
+    const int last = total.axes - 1;
+    auto [vectors, lanes] =
+        writer_.Split(loops[last], partial[last + 1].length(),
+                      2 * machine_.vector_bytes / total.widest_bytes);
+    loops[last] = std::move(vectors);
+    Names order = outer;
+    order.push_back(chunks);
+    order.insert(order.end(), loops.begin(), loops.end());
+    order.push_back(lanes);
+    writer_.Reorder(order);
+    const std::string fused = writer_.Fuse(outer);
+    writer_.Add("vectorize", {lanes});
+    if (around.empty()) {
+      writer_.Add("parallel", {fused});
+      around = chunks;
+    } else {
+      writer_.Add("compute_with", {chunks, around});
+    }
+  }
+
   // Gives a stage of partial results a loop over piles of chunks, whose turns
   // do not depend on the length, and returns the loop over the chunks of one.
   std::string CutPiles(const Structure& s, const Footprint& tile, Names& loops,
@@ -342,9 +421,6 @@ class ChunkWriter {
 }  // namespace
 
 std::optional<Chunks> CutIntoChunks(ScheduleWriter& writer) {
-  // Of the values in one chunk.
-  constexpr std::array<int64_t, 3> kBytes = {128 << 10, 32 << 10, 512 << 10};
-  const int64_t bytes = kBytes[writer.Pick("chunk", kBytes.size())];
   const Plan& plan = writer.plan();
   for (const PlannedStage& weights : plan.stages) {
     const std::vector<const PlannedStage*> readers = plan.Readers(weights);
@@ -355,10 +431,12 @@ std::optional<Chunks> CutIntoChunks(ScheduleWriter& writer) {
     }
     for (const PlannedStage* sum : readers) {
       std::optional<Chunks> chunks =
-          ChunksFor(plan, weights.stage, sum->stage, bytes);
+          ChunksFor(weights.stage, sum->stage, writer);
       if (!chunks || !weights.stage.rule.empty() || !sum->stage.rule.empty()) {
         continue;
       }
+      for (const PlannedStage* total : readers)
+        chunks->totals.insert(total->name());
       chunks->peaks = writer.Fresh("peaks");
       if (writer.Add("online", {chunks->weights, chunks->sizes[chunks->axis]},
                      {chunks->peaks})) {

@@ -1,9 +1,10 @@
 #ifndef KILN_TARGETS_CPU_RULES_CHUNK_RULE_H_
 #define KILN_TARGETS_CPU_RULES_CHUNK_RULE_H_
 
-// The rule for a few softmaxes along a long axis that ends at a bound from
-// data. The `online` step cuts the axis into chunks of a fixed length, which
-// threads share; each is taken from its scores to its sums while in cache.
+// The rule for softmaxes along a long axis. The `online` step cuts the axis
+// into chunks of a fixed length, and each is taken from its scores to its sums
+// while in cache. Threads share the chunks of a few rows, whose axis ends at a
+// bound from data. Many rows are cut into tiles, which take the chunks in turn.
 
 #include <cstdint>
 #include <optional>
@@ -22,6 +23,8 @@ struct Chunks {
   // For each axis of the weights, how far one piece of work goes along it.
   std::vector<int64_t> sizes = {};
   int axis = 0;  // the one that is cut into chunks
+  bool many_rows = false;
+  std::set<std::string> totals = {};  // the stages that combine the chunks
 };
 
 // Writes the `online` step for the first stage that suits the rule. It must

@@ -291,8 +291,12 @@ class Rules {
     if (formula.in_chunks) chunks = CutIntoChunks(writer);
     InlineCheapMaps(writer);
     // Each of the others would slow the reading of a chunk.
-    if (chunks) return chunks;
+    if (chunks && !chunks->many_rows) return chunks;
     WidenReusedHalves(writer);
+    if (chunks) {
+      InlineIntoEpilogues(writer, kLongestFold, chunks->totals);
+      return chunks;
+    }
     ChunkLongReductions(writer);
     InlineIntoEpilogues(writer, kLongestFold);
     MergeRows(writer);
