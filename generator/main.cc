@@ -1,3 +1,4 @@
+#include <cstdio>
 #include <cstdlib>
 #include <iostream>
 #include <new>
@@ -9,5 +10,9 @@ int main(int argc, char** argv) {
     std::cerr << "kiln: error: out of memory\n";
     std::_Exit(1);
   });
-  return kiln::RunCli({argv + 1, argv + argc}, std::cout, std::cerr);
+  const int status =
+      kiln::RunCli({argv + 1, argv + argc}, std::cout, std::cerr);
+  // Taking down the tables of ONNX and LLVM would be a tenth of a small build.
+  std::fflush(nullptr);
+  std::quick_exit(status);
 }

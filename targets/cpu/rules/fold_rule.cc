@@ -288,6 +288,16 @@ class FoldRule {
     const Loads loads = LoadsOf(base, base.lanes);
     const double ops = OpsPerStep(base);
     const double steps = base.dot >= 0 ? steps_ / 4 : steps_;
+    // No tile takes less than its arithmetic, or than the loads it cannot
+    // share.
+    if (request_.cheapest_only &&
+        results_ / base.lanes * steps *
+                std::max(ops / machine_.fma_per_cycle,
+                         loads.For(kTallest, kWidest) /
+                             (kTallest * kWidest * machine_.loads_per_cycle)) >=
+            cheapest_) {
+      return;
+    }
     int64_t row_count = 1;
     for (const int row : rows) row_count *= lengths_[row];
 
@@ -335,7 +345,7 @@ class FoldRule {
     std::ranges::stable_sort(tiles, {}, &LoopChoice::cycles);
     tiles.resize(std::min<size_t>(tiles.size(), 3));
     for (LoopChoice& tile : tiles) {
-      if (tile.cycles >= 2 * cheapest_) continue;
+      if (tile.cycles >= (request_.cheapest_only ? 1 : 2) * cheapest_) break;
       AddOrders(tile);
       if (const int read = TransposedOperand(tile); read >= 0) {
         tile.packed.push_back(read);

@@ -52,6 +52,7 @@ struct LoopRequest {
   const Machine& machine;
   // Variables that follow this axis of the tiled stage stay plain loops.
   int sliding = -2;
+  bool cheapest_only = false;  // the other choices may then be left out
 
   int64_t length(int var) const { return tile[var].length(); }
   bool CanVectorize(int var) const {

@@ -171,17 +171,19 @@ Tiler::Tiler(const StageGraph& graph, const Machine& machine,
   }
 }
 
-const std::vector<LoopChoice>& Tiler::Choices(int stage, const Footprint& tile,
-                                              int sliding) {
+double Tiler::LoopCycles(int stage, const Footprint& tile, int sliding) {
   std::vector<int64_t> key = {stage, sliding};
   for (const Reach& r : tile) {
     key.insert(key.end(), {r.source, r.step, r.first, r.last});
   }
-  std::vector<LoopChoice>& choices = choices_[key];
-  if (choices.empty()) {
-    choices = SortedChoices({graph_.stages[stage], tile, machine_, sliding});
+  const auto [it, fresh] = loop_cycles_.try_emplace(std::move(key));
+  if (fresh) {
+    it->second = SortedChoices({graph_.stages[stage], tile, machine_, sliding,
+                                /*cheapest_only=*/true})
+                     .front()
+                     .cycles;
   }
-  return choices;
+  return it->second;
 }
 
 // Only a contraction has the arithmetic to hide most of a wait for memory.
@@ -314,9 +316,9 @@ void Tiler::Estimate(Tiling& tiling) {
     const Footprint steady = tiling.SteadyTile(member);
     const double warm_up =
         (Elements(member.tile) / Elements(steady) - 1) / Real(tiling.strip);
-    each += kStageCycles +
-            Choices(member.stage, steady, tiling.sliding).front().cycles *
-                (tiling.Slides(member) ? 1 + warm_up : 1) * member.share;
+    each += kStageCycles + LoopCycles(member.stage, steady, tiling.sliding) *
+                               (tiling.Slides(member) ? 1 + warm_up : 1) *
+                               member.share;
   }
   tiling.cycles = each * Real(cluster.tiles());
   const Pass pass = OnThreads(tiling.cycles, units, ragged);

@@ -41,11 +41,9 @@ class Tiler {
   // The tilings of `sink` that the search came across, cheapest first.
   std::vector<Tiling> Search(const std::vector<bool>& open, int sink);
 
-  // The ways to run `stage` over `tile`, cheapest first.
-  const std::vector<LoopChoice>& Choices(int stage, const Footprint& tile,
-                                         int sliding);
-
  private:
+  // Of the cheapest way to run `stage` over `tile`.
+  double LoopCycles(int stage, const Footprint& tile, int sliding);
   // The same task at some values of its run-time sizes.
   struct Sized;
 
@@ -68,7 +66,7 @@ class Tiler {
   const Machine& machine_;
   std::map<std::string, const Stream*> streams_;  // one for each tensor
   double outside_bytes_ = 0;  // of the task's inputs, weights and outputs
-  std::map<std::vector<int64_t>, std::vector<LoopChoice>> choices_;
+  std::map<std::vector<int64_t>, double> loop_cycles_;
   std::map<int, std::vector<Tiling>> alone_;
   std::vector<std::shared_ptr<Sized>> scenarios_;
 };
