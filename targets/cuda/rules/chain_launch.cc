@@ -11,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "ir/evaluator/instruction.h"
 #include "ir/index.h"
 #include "ir/schedule/apply.h"
 #include "ir/schedule/carry.h"
@@ -280,6 +281,9 @@ class Estimator {
     const double busiest = std::max({pipes.matrix, pipes.memory, pipes.plain});
     work.slots =
         0.75 * busiest + 0.25 * (pipes.matrix + pipes.memory + pipes.plain);
+    // One warp's links follow each other; only other warps fill the idle pipes.
+    work.waits += (pipes.matrix + pipes.memory + pipes.plain) * 4 * kWarpSize /
+                  machine_.f32_fmas / 2;
     work.waits += 2 * kGlobalLatency +
                   std::max(kSharedLatency * times(turns),
                            kGlobalLatency * times(turns) - 2 * work.slots);
@@ -419,7 +423,32 @@ class Estimator {
       }
       most = std::max(most, live);
     }
-    return most;
+    return most + (facts_.chunks > 0 ? RegistersOfTurns(shape) : 0);
+  }
+
+  // What ptxas keeps from one chunk to the next, or loads early in one.
+  int64_t RegistersOfTurns(const Shape& shape) const {
+    constexpr int64_t kEdgeRegisters = 16;
+    int64_t addresses = 0;
+    for (const auto& [reader, slice, level] : shape.slices) {
+      if (level != Level::kChunk) continue;
+      addresses += 2 * CeilDiv(Volume(slice.lengths),
+                               slice.vector * kWarpSize * shape.warps);
+    }
+    int64_t loads = 0;
+    bool ragged = false;
+    for (const Link& link : links_) {
+      const int column = link.Find(Kind::kColumn);
+      if (column < 0 || !link.parts[column].chunked) continue;
+      const Expr length = link.stage.vars[column].arg(0);
+      ragged |= Mod(length, link.parts[column].length) != Index(0);
+      for (const Stream& read : link.stage.reads) {
+        if (read.in_fold || facts_.chain.Producer(read.tensor.name)) continue;
+        loads += WidthOf(link) *
+                 (read.Uses(link.Find(Kind::kRow)) ? shape.height : 1);
+      }
+    }
+    return addresses + loads + (ragged ? kEdgeRegisters : 0);
   }
 
   const Plan& plan_;

@@ -43,7 +43,9 @@ bool FollowsAContraction(const StageGraph& graph, int stage) {
 }
 
 bool FoldsAChunk(const Structure& stage) {
-  if (stage.axes == 0 || stage.size() != stage.axes + 1) return false;
+  if (stage.axes == 0 || stage.size() != stage.axes + 1 ||
+      stage.extents[0] == 1)
+    return false;
   const Expr position =
       stage.vars[0] * stage.extents.back() + stage.vars.back();
   return std::ranges::any_of(stage.reads, [&](const Stream& read) {
@@ -103,8 +105,8 @@ void ChunkRowReductions(ScheduleWriter& writer, int64_t length) {
     if (!stage.is_contraction || readers.size() != 1) continue;
     const Structure& fold = graph.stages[readers[0]];
     if (fold.kind == StageKind::kReduce && !MatrixForm::Of(fold) &&
-        !graph.keeps_its_loops[readers[0]] && fold.size() == fold.axes + 1 &&
-        fold.extents.back() > length) {
+        !GathersChunks(graph, fold) && !graph.keeps_its_loops[readers[0]] &&
+        fold.size() == fold.axes + 1 && fold.extents.back() > length) {
       writer.Add("rfactor", {writer.LoopsOf(fold.name).back(), length},
                  {writer.Fresh(kPart)});
     }

@@ -271,7 +271,8 @@ class Tiler {
                   store.bytes());
     return {.slots = tiles * (turns * turn.slots +
                               static_cast<double>(sums) *
-                                  (stage_.result_ops + kPassSlots)),
+                                  (stage_.result_ops +
+                                   kPassSlots / (tiling.matrix ? 2 : 1))),
             .waits = tiles * (turns * wait + 2 * kGlobalLatency),
             .traffic = tiles * turns * turn.traffic + results,
             .shared_bytes = SharedBytes(tiling),

@@ -28,6 +28,10 @@ constexpr double kMostStagedOps = 8;
 // and its share of the L2 cache.
 constexpr double kNearBytes = 128 * 1024;
 constexpr double kFarBytes = 256 * 1024;
+// The bytes of a larger temporary count several times over, since the caller
+// may have no room for it: scores that grow with the square of a length are
+// such.
+constexpr double kLargeTemporary = 1 << 28;
 // A block with this many results or terms may have 16 or 32 warps.
 constexpr double kLargeTile = 8192;
 
@@ -334,7 +338,9 @@ double DeviceBytes(const StageGraph& graph, const std::vector<int>& stages) {
   std::map<std::string, double> bytes;
   const auto add = [&](const Structure& stage, const Stream& stream) {
     double& most = bytes[stream.tensor.name];
-    most = std::max(most, BytesTouched(stage, stream, Extents(stage)));
+    const double count = BytesTouched(stage, stream, Extents(stage));
+    most = std::max(
+        most, stream.local && count > kLargeTemporary ? 4 * count : count);
   };
   for (const int i : stages) {
     for (const Stream& read : graph.stages[i].reads) add(graph.stages[i], read);

@@ -97,6 +97,14 @@ std::vector<Lengths> MatrixForm::Tiles(const Lengths& lengths) const {
       Fill(columns, lengths, width, tile);
       if (std::ranges::count(tiles, tile) == 0) tiles.push_back(tile);
     }
+    // Powers of two would leave much of a last tile empty, as at 144 columns.
+    const int64_t width = lengths[columns.back()];
+    for (const int64_t parts : {2, 3}) {
+      if (columns.size() > 1 || width % (8 * parts) != 0 || width > 128 * parts)
+        continue;
+      tile[columns.back()] = width / parts;
+      if (std::ranges::count(tiles, tile) == 0) tiles.push_back(tile);
+    }
   }
   return tiles;
 }

@@ -71,10 +71,19 @@ double AccessSlotsOf(const Tensor& tensor, const Footprint& footprint,
                      int lane) {
   if (footprint.empty()) return kPassSlots;
   const int bytes = ByteSize(tensor.type);
-  const Reach& run = footprint.back();
+  // Trailing dimensions that are taken whole make one run with the next.
+  size_t first = footprint.size() - 1;
+  int64_t inner = 1;
+  while (first > 0 &&
+         footprint[first] == Reach::Whole(Bound(tensor.shape[first]))) {
+    inner *= footprint[first--].length();
+  }
+  const Reach& part = footprint[first];
+  const Reach run = {part.source, part.step * inner, part.first * inner,
+                     (part.last + 1) * inner - 1};
   int64_t vector = kVectorBytes / bytes;
   while (vector > 1 && (!run.AlignedTo(vector) || vector > run.length() ||
-                        Mod(tensor.shape.back(), vector) != Index(0))) {
+                        Mod(tensor.shape[first] * inner, vector) != Index(0))) {
     vector /= 2;
   }
   // The bytes from one thread's access to the next one's.
@@ -223,7 +232,8 @@ std::vector<Mapping> PatchMappings(const Site& site) {
       if (!read.guarded || site.on_chip.contains(read.tensor.name)) continue;
       work.slots += 2 * Elements(FootprintOf(stage, read, tile));
     }
-    work.slots *= turns;
+    // Warps with no patch in the last turn issue nothing.
+    work.slots *= static_cast<double>(CeilDiv(count, kWarpSize)) / site.warps;
     work.waits = turns * (traffic > 0 ? kGlobalLatency : kSharedLatency);
     work.traffic = traffic;
     mappings.push_back({work, [axes = stage.axes, lengths = site.lengths, patch,
