@@ -17,7 +17,7 @@ done
 tar -C "$stage" --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -c kiln | $compress >"$out"
 """
 
-_COMPRESSORS = {"gz": "gzip -n", "xz": "xz -3 --threads=1"}
+_COMPRESSORS = {"gz": "gzip -n", "xz": "xz --x86 --lzma2=preset=3 --threads=1"}
 
 def _archive_impl(ctx):
     generator = ctx.attr.generator[GeneratorInfo]
