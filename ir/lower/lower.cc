@@ -116,8 +116,8 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
       facts.own_lengths[name] = buffer.elements;
     }
   }
-  body = options.gpu ? KeepVectorsWhole(body)
-                     : SeparateEdges(NameDataBounds(body));
+  body = NameDataBounds(body);
+  body = options.gpu ? KeepVectorsWhole(body) : SeparateEdges(body);
   // Before vectorizing, since a constant turn can make an address affine.
   body = Unroll(body);
   body = Vectorize(body, facts);
