@@ -54,6 +54,41 @@ std::optional<Op> CombinerNamed(const std::string& name) {
   return std::nullopt;
 }
 
+// `e`, with the formula of each scalar that a map computes in place of its
+// read.
+Expr Expanded(const Builder& builder, Expr e) {
+  return Rewrite(e, [&](Expr read) {
+    const Node* node = read.Is(Op::kRead) && read.args().empty()
+                           ? builder.Definition(read.name())
+                           : nullptr;
+    const Stage* map =
+        node == nullptr ? nullptr : std::get_if<Stage>(&node->op);
+    return map != nullptr && map->kind == StageKind::kMap &&
+                   map->values.size() == 1
+               ? Expanded(builder, map->values[0])
+               : read;
+  });
+}
+
+// The formula of `value`, if it is one integer that comes from data.
+Expr IntegerFromData(const Builder& builder, const Value& value) {
+  Expr scalar = value.As<Expr>() == nullptr ? Expr() : *value.As<Expr>();
+  if (const auto* tensor = value.As<Tensor>(); tensor && tensor->rank() == 0) {
+    scalar = tensor->At({});
+  }
+  return scalar && IsInteger(scalar.type()) && scalar.node().reads_memory
+             ? Expanded(builder, scalar)
+             : Expr();
+}
+
+// n, if `end` is first + n; else 0.
+int64_t Distance(Expr first, Expr end) {
+  if (!end || !end.Is(Op::kAdd) || std::ranges::count(end.args(), first) != 1) {
+    return 0;
+  }
+  return end.arg(end.arg(0) == first ? 1 : 0).AsInt().value_or(0);
+}
+
 Shape LimitsOf(const Indices& vars) { return Stage{.axes = vars}.shape(); }
 
 }  // namespace
@@ -422,7 +457,28 @@ absl::StatusOr<Tensor> Elaborator::UpdatePart(const Statement& statement,
     if (by_index) {
       return NeedsAllIndices(left, target);
     }
-    ABSL_ASSIGN_OR_RETURN(const Tensor part, Slice(item, target, axis));
+    ABSL_ASSIGN_OR_RETURN(const List ends, EvaluateAll(item.parts));
+    const absl::StatusOr<Tensor> fixed = Slice(item, target, axis);
+    if (const Expr first = IntegerFromData(builder_, ends[0]);
+        first && !fixed.ok()) {
+      const int64_t length =
+          ends[2].IsNone() ? Distance(first, IntegerFromData(builder_, ends[1]))
+                           : 0;
+      if (length < 1 || length > Bound(target.shape[axis])) {
+        return Error(item,
+                     "a slice that starts at a position from data needs a "
+                     "fixed length that fits its axis, as in `p:p + 4`");
+      }
+      const Expr var =
+          sliced.emplace_back(Var(absl::StrCat("k", axis), Index(length)));
+      stage.domain.push_back({var, Index(length)});
+      // It does not wrap: a negative start is out of range.
+      const Expr start = Min(Cast(DType::kU64, NeverNegative(first)),
+                             Bound(target.shape[axis]));
+      positions.emplace_back(start + Cast(DType::kU64, var));
+      continue;
+    }
+    ABSL_ASSIGN_OR_RETURN(const Tensor part, fixed);
     const Expr var = Var(absl::StrCat("k", axis), part.shape[axis]);
     sliced.push_back(var);
     stage.domain.push_back({var, part.shape[axis]});
