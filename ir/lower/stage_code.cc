@@ -351,7 +351,7 @@ Stmt StageCode::EndAccumulators(int64_t elements) const {
   const auto for_each = [&](Stmt body) {
     return Inside(register_fold_, /*domain=*/false, std::move(body));
   };
-  if (overruns_ && StoresWholeTiles(nest_, storage_)) {
+  if (StoresWholeTiles(nest_, storage_)) {
     const std::vector<Expr>& finish = nest_.planned->finish;
     const Expr value =
         finish.empty()

@@ -1,6 +1,7 @@
 #include "targets/cuda/passes/accesses.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/visit.h"
 
@@ -83,6 +84,16 @@ Stmt MapAccesses(const Stmt& stmt, const std::string& buffer,
           stmt,
           [&](Expr e) { return e.node().reads_memory ? Rewrite(e, load) : e; }),
       buffer, change);
+}
+
+Expr SideBySide(std::vector<Expr> values) {
+  const DType type = values[0].type();
+  if (std::ranges::all_of(values, [](Expr value) {
+        return value.Is(Op::kCast) && value.arg(0).type() == DType::kF32;
+      })) {
+    for (Expr& value : values) value = value.arg(0);
+  }
+  return Cast(type, Concat(std::move(values)));
 }
 
 bool IsMultiple(Expr index, int64_t factor) {

@@ -29,6 +29,9 @@ std::vector<Access> AccessesOf(const Stmt& stmt, const std::string& buffer);
 Stmt MapAccesses(const Stmt& stmt, const std::string& buffer,
                  absl::FunctionRef<Access(Access)> change);
 
+// Concat, but floats that are rounded are rounded as a vector, two at a time.
+Expr SideBySide(std::vector<Expr> values);
+
 bool IsMultiple(Expr index, int64_t factor);
 // Whether `access` is to all of a run of elements that starts at a multiple of
 // its length, or to none of it.

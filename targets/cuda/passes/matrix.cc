@@ -21,7 +21,7 @@
 namespace kiln::cuda {
 namespace {
 
-// The loads that `store` adds the product of to its own target.
+// The values that `store` adds the product of to its own target.
 std::optional<std::array<Expr, 2>> FactorsOf(const StmtNode& store) {
   if (store.kind != StmtKind::kStore || store.access.lanes != 1) {
     return std::nullopt;
@@ -34,16 +34,13 @@ std::optional<std::array<Expr, 2>> FactorsOf(const StmtNode& store) {
   } else if (!product.Is(Op::kFma) || product.arg(2) != sum) {
     return std::nullopt;
   }
-  std::array<Expr, 2> factors;
-  for (int i = 0; i < 2; ++i) {
-    if (!product.arg(i).Is(Op::kCast)) return std::nullopt;
-    factors[i] = product.arg(i).arg(0);
-    if (!factors[i].Is(Op::kLoad) || factors[i].arg(2) != Bool(true)) {
-      return std::nullopt;
-    }
-  }
-  return factors;
+  return std::array{product.arg(0), product.arg(1)};
 }
+
+bool IsPlainLoad(Expr e) { return e.Is(Op::kLoad) && e.arg(2) == Bool(true); }
+
+constexpr std::string_view kNoProduct =
+    "it must only add products of elements of shared stages, in unrolled loops";
 
 // Eight rows of A or eight columns of B: the index is of `line` and the depth.
 using Lines = Access;
@@ -99,14 +96,14 @@ class Tensorizer {
         all_sums.push_back(operands.back());
       }
       for (int64_t k = 0; k < depth; k += step) {
-        operands[0] = a ? a->At(k)
-                        : Name(Fragment(RowLines(row), RowLines(row + 1), k,
-                                        !ProveLe(Index(k + step), loop_.value)),
-                               fragments);
+        operands[0] =
+            a ? a->At(k)
+              : RowFragment(row, k, !ProveLe(Index(k + step), loop_.value),
+                            fragments);
         operands[1] = b->At(k);
         products.push_back(
             Issue(kWgmma, operands,
-                  {static_cast<int64_t>(rows_[0].type),
+                  {static_cast<int64_t>(formulas_[0].type()),
                    static_cast<int64_t>(columns_[0].type),
                    a && a->transposed() ? 1 : 0, b->transposed() ? 1 : 0}));
       }
@@ -218,6 +215,7 @@ class Tensorizer {
 
   std::optional<Described> DescribeRows(const BoxLayouts& layouts, size_t row,
                                         int64_t depth) const {
+    if (!formulas_[row].Is(Op::kLoad)) return std::nullopt;
     return Describe(layouts,
                     {{InGroup(rows_[row]), 16 * w_ + g_},
                      {InGroup(rows_[row + 1]), 16 * w_ + 8 + g_}},
@@ -233,13 +231,36 @@ class Tensorizer {
     return Describe(layouts, lines, {w_, t_}, 4 * std::ssize(lines), depth);
   }
 
-  int PerRegister() const { return 4 / ByteSize(rows_[0].type); }
+  int PerRegister() const { return 4 / ByteSize(columns_[0].type); }
 
   static size_t Position(std::vector<Access>& list, Expr load) {
     const auto found = std::ranges::find(list, load, Load);
     if (found != list.end()) return found - list.begin();
     list.push_back(AccessOf(load));
     return list.size() - 1;
+  }
+
+  // The factors are wide. That of the rows may be a formula.
+  bool AddSum(Expr row, Expr column, const Access& sum) {
+    if (!column.Is(Op::kCast) || !IsPlainLoad(column.arg(0)) ||
+        (!IsFloat(row.type()) && !row.Is(Op::kCast))) {
+      return false;
+    }
+    column = column.arg(0);
+    row = IsFloat(row.type()) ? Cast(column.type(), row) : row.arg(0);
+    std::vector<Expr> loads = kiln::Collect(row, Op::kLoad);
+    if (loads.size() > 1) {
+      // Nothing would keep the others inside their buffers.
+      if (loop_.value != loop_.var.arg(0)) return false;
+      std::erase_if(loads, [&](Expr load) {
+        return !kiln::Uses(load, g_) || !kiln::Uses(load, loop_.var);
+      });
+    }
+    if (loads.size() != 1 || !IsPlainLoad(loads[0])) return false;
+    const size_t position = Position(rows_, loads[0]);
+    if (position == formulas_.size()) formulas_.push_back(row);
+    sums_[{position, Position(columns_, column)}] = sum;
+    return true;
   }
 
   absl::Status Match() {
@@ -255,11 +276,7 @@ class Tensorizer {
     for (const Stmt& store : loop_.body[0]->body) {
       if (store == loop_.body[0]->body[0]) continue;  // the mark
       const std::optional<std::array<Expr, 2>> factors = FactorsOf(*store);
-      if (!factors) {
-        return Refuse(
-            "it must only add products of elements of shared stages, in "
-            "unrolled loops");
-      }
+      if (!factors) return Refuse(kNoProduct);
       Expr row = grid_.AtLane((*factors)[0], 4 * g_ + t_);
       Expr column = grid_.AtLane((*factors)[1], 4 * g_ + t_);
       if (kiln::Uses(row, t_) || kiln::Uses(column, g_)) std::swap(row, column);
@@ -267,7 +284,7 @@ class Tensorizer {
         return Refuse(
             "thread.x must fuse 8 turns over rows with 4 turns over columns");
       }
-      sums_[{Position(rows_, row), Position(columns_, column)}] = store->access;
+      if (!AddSum(row, column, store->access)) return Refuse(kNoProduct);
     }
     if (rows_.empty() || rows_.size() % 2 != 0 || columns_.size() % 2 != 0 ||
         sums_.size() != rows_.size() * columns_.size() ||
@@ -309,7 +326,7 @@ class Tensorizer {
         Pick(Mod(FloorDiv(lane_, 8), 2), first.index, second.index);
     const Expr half = k + FloorDiv(lane_, 16) * (4 * n);
     const bool transpose = StrideOf(index, loop_.var) != Index(1);
-    if (!is_shared ||
+    if (!is_shared || n * ByteSize(first.type) != 4 ||
         (transpose && (n != 2 || StrideOf(index, line_) != Index(1)))) {
       return {};
     }
@@ -333,9 +350,7 @@ class Tensorizer {
                 bool masked) const {
     Expr fragment = LoadMatrices(first, second, k);
     std::vector<Expr> elements;
-    std::vector<Expr> depths;
     for (int i = 0; i < 4; ++i) {
-      depths.push_back(Ramp(DepthIn(i, k), Index(1), PerRegister()));
       for (int j = 0; j < PerRegister() && !fragment; ++j) {
         Access element = i % 2 == 0 ? first : second;
         element.index =
@@ -345,8 +360,35 @@ class Tensorizer {
       }
     }
     if (!fragment) fragment = Concat(std::move(elements));
-    if (!masked) return fragment;
-    // What lies past the edge is undefined, and may be a NaN.
+    return masked ? Masked(fragment, k) : fragment;
+  }
+
+  // The name of the Fragment of two rows, with their formulas applied.
+  Expr RowFragment(size_t row, int64_t k, bool masked,
+                   Substitution& names) const {
+    const bool plain = formulas_[row].Is(Op::kLoad);
+    const Expr loaded = Name(
+        Fragment(RowLines(row), RowLines(row + 1), k, masked && plain), names);
+    if (plain) return loaded;
+    std::vector<Expr> values;
+    for (int lane = 0; lane < loaded.lanes(); ++lane) {
+      const int i = lane / PerRegister();
+      const size_t r = row + i % 2;
+      values.push_back(Substitute(
+          Substitute(formulas_[r], {{Load(rows_[r]), Slice(loaded, lane, 1)}}),
+          {{g_, FloorDiv(lane_, 4)},
+           {loop_.var, DepthIn(i, k) + lane % PerRegister()}}));
+    }
+    const Expr fragment = SideBySide(std::move(values));
+    return Name(masked ? Masked(fragment, k) : fragment, names);
+  }
+
+  // What lies past the edge is undefined, and may be a NaN.
+  Expr Masked(Expr fragment, int64_t k) const {
+    std::vector<Expr> depths;
+    for (int i = 0; i < 4; ++i) {
+      depths.push_back(Ramp(DepthIn(i, k), Index(1), PerRegister()));
+    }
     return Select(Lt(Concat(std::move(depths)), loop_.value), fragment,
                   Constant(fragment.type(), 0));
   }
@@ -386,7 +428,7 @@ class Tensorizer {
     }
     std::vector<Stmt> products;
     for (size_t r = 0; r < rows_.size(); r += 2) {
-      const Expr a = name(Fragment(RowLines(r), RowLines(r + 1), k, masked));
+      const Expr a = RowFragment(r, k, masked, fragments);
       for (size_t c = 0; c < columns_.size(); c += 2) {
         products.push_back(Multiply(r, c, a, b[c / 2]));
       }
@@ -409,6 +451,7 @@ class Tensorizer {
   // What one thread multiplies, in terms of g_ and t_.
   std::vector<Access> rows_;
   std::vector<Access> columns_;
+  std::vector<Expr> formulas_;  // each row's factor: its load, or uses that
   std::map<std::pair<size_t, size_t>, Access> sums_;
 };
 

@@ -12,6 +12,7 @@ namespace kiln::cuda {
 // sums. If thread.x is a warp, rows depend on it only through thread.x / 4 and
 // columns only through thread.x % 4, then those sums are just the ones that the
 // instruction gives the thread, whatever rows and columns they stand for.
+// The rows' factor may be a formula, which is then applied in registers.
 //
 // Likewise each kWarpgroupMark, with wgmma. The columns must be neighbours in a
 // buffer of `layouts`. Rows that lie there as a descriptor says are read in

@@ -38,17 +38,6 @@ std::optional<Result> ResultOf(const Stmt& stmt) {
                 TensorBox::Of(store.value), store.value.args().back()};
 }
 
-// One instruction rounds two floats to halves, if they are a vector.
-Expr SideBySide(std::vector<Expr> values) {
-  const DType type = values[0].type();
-  if (std::ranges::all_of(values, [](Expr value) {
-        return value.Is(Op::kCast) && value.arg(0).type() == DType::kF32;
-      })) {
-    for (Expr& value : values) value = value.arg(0);
-  }
-  return Cast(type, Concat(std::move(values)));
-}
-
 Stmt StoreDirectly(std::span<const Result> results) {
   std::vector<Stmt> stores;
   for (size_t i = 0; i < results.size(); ++i) {

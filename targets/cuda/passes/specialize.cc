@@ -233,8 +233,7 @@ Stmt AllocateAll(const Transfers& transfers, const Buffer& barriers,
   return body;
 }
 
-}  // namespace
-
+// A lone warpgroup leaves the tensor cores idle while it stores its results.
 int ResidentBlocks(const Machine& machine, int64_t warps,
                    int64_t shared_bytes) {
   return warps == kWarpgroupWarps && 2 * (shared_bytes + kSystemSharedBytes) <=
@@ -242,6 +241,8 @@ int ResidentBlocks(const Machine& machine, int64_t warps,
              ? 2
              : 1;
 }
+
+}  // namespace
 
 absl::StatusOr<Stmt> Specialize(Grid grid, const Transfers& transfers,
                                 const Machine& machine) {

@@ -16,10 +16,6 @@ namespace kiln::cuda {
 absl::StatusOr<Stmt> Specialize(Grid grid, const Transfers& transfers,
                                 const Machine& machine);
 
-// How many such blocks a processor runs at once, given the `warps` that compute
-// and the shared memory.
-int ResidentBlocks(const Machine& machine, int64_t warps, int64_t shared_bytes);
-
 }  // namespace kiln::cuda
 
 #endif  // KILN_TARGETS_CUDA_PASSES_SPECIALIZE_H_

@@ -90,6 +90,18 @@ OperandSlice SliceOf(const Site& site, const Stream& stream,
 
 }  // namespace
 
+void SeparateFactors(ScheduleWriter& writer) {
+  for (size_t i = writer.plan().stages.size(); i-- > 0;) {
+    const Stage stage = writer.plan().stages[i].stage;
+    const std::vector<Expr> reads = Stage{.values = stage.values}.reads();
+    if (IsContraction(stage) && stage.rule != "none" && reads.size() == 2 &&
+        reads[0].name() == reads[1].name()) {
+      writer.Add("factors", {stage.name()},
+                 {writer.Fresh("left"), writer.Fresh("right")});
+    }
+  }
+}
+
 std::vector<OperandSlice> SlicesOf(const Site& site, const MatrixForm& product,
                                    const Lengths& tile, bool matrix) {
   const Structure& stage = site.stage;

@@ -22,6 +22,10 @@ struct OperandSlice {
   Work work = {};  // of filling it once
 };
 
+// Gives each factor a map of its own, in every contraction that reads one
+// tensor at two places. One slice would have to span both.
+void SeparateFactors(ScheduleWriter& writer);
+
 // The slices that `tile` reads of the operands that are not on the chip. Their
 // order suits mma if `matrix`, and otherwise vectors along the columns.
 std::vector<OperandSlice> SlicesOf(const Site& site, const MatrixForm& product,

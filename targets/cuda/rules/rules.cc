@@ -20,6 +20,7 @@
 #include "targets/cuda/rules/cost.h"
 #include "targets/cuda/rules/launches.h"
 #include "targets/cuda/rules/matrix_form.h"
+#include "targets/cuda/rules/operands.h"
 #include "targets/cuda/rules/warpgroups.h"
 
 namespace kiln::cuda {
@@ -47,7 +48,7 @@ void DivideReductions(ScheduleWriter& writer, const Machine& machine,
     const std::span extents(stage.extents);
     const auto longest = std::ranges::max_element(extents.subspan(stage.axes));
     const int64_t chunk =
-        RoundUp(CeilDiv(*longest, parts), *longest > 256 ? 32 : 1);
+        RoundUp(CeilDiv(*longest, parts), *longest > 256 ? 64 : 1);
     const int64_t enough = int64_t{machine.processors} *
                            (MatrixForm::Of(stage) ? 128 * 128 : 1024);
     const int64_t others =
@@ -55,9 +56,18 @@ void DivideReductions(ScheduleWriter& writer, const Machine& machine,
     if (chunk < *longest &&
         Volume(extents.first(stage.axes)) * parts <= enough &&
         static_cast<double>(others * chunk) >= kShortestChunk) {
-      writer.Add("rfactor",
-                 {writer.LoopsOf(stage.name)[longest - extents.begin()], chunk},
-                 {writer.Fresh("partial")});
+      const std::string partial = writer.Fresh("partial");
+      // An index that adds a chunk's start looks like a window's, until each
+      // factor has axes of its own.
+      if (writer.Add(
+              "rfactor",
+              {writer.LoopsOf(stage.name)[longest - extents.begin()], chunk},
+              {partial}) &&
+          MatrixForm::Of(stage) &&
+          !IsContraction(writer.plan().Producer(partial)->stage)) {
+        writer.Add("factors", {partial},
+                   {writer.Fresh("left"), writer.Fresh("right")});
+      }
     }
   }
 }
@@ -189,6 +199,7 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
   std::set<std::string> seen;
   const auto propose = [&](ScheduleWriter writer) {
     InlineIntoEpilogues(writer, kImpossible, TotalsOfChunks(writer.plan()));
+    SeparateFactors(writer);
     if (!seen.insert(TextOf(writer.schedule())).second) return;
     Search search(std::move(writer), machine, count + kSpares);
     std::ranges::move(search.Best(), std::back_inserter(proposed));

@@ -5,16 +5,14 @@
 #include <bit>
 #include <numeric>
 #include <optional>
-#include <span>
 #include <string>
-#include <tuple>
 #include <utility>
 
 #include "ir/index.h"
 #include "ir/lower/tensor_box.h"
 #include "ir/schedule/apply.h"
 #include "ir/visit.h"
-#include "targets/cuda/passes/specialize.h"
+#include "targets/cuda/rules/box_operands.h"
 #include "targets/cuda/rules/contraction.h"
 #include "targets/cuda/rules/cost.h"
 #include "targets/cuda/rules/matrix_form.h"
@@ -30,7 +28,9 @@ constexpr int64_t kWarpRows = 16;
 constexpr int64_t kMostSums = 128;
 constexpr int64_t kDeepestRing = 8;
 constexpr int64_t kRowBytes = 128;
-constexpr int64_t kBarrierBytes = 512;
+constexpr int64_t kPatchDepth = 2;
+// An operand that takes more is stored, not computed again for each tile.
+constexpr double kMostPrologueOps = 8;
 
 // For one processor in one cycle.
 constexpr double kHalfFmas = 2048;
@@ -40,15 +40,29 @@ constexpr double kBusyCacheBytes = 48;
 constexpr double kIdleCacheBytes = 64;
 constexpr double kLoadLatency = 900;
 constexpr double kTurnCycles = 40;
+// From the end of a product to the next, if its operand comes from registers.
+constexpr double kReloadCycles = 120;
 
-// One side of the product, as `factors` makes it.
+// One side of the product.
 struct Factor {
-  Expr value;  // in terms of the stage's variables
-  Vars vars;   // that it uses
-  Vars order;  // the same, as shared memory holds them
-  Tensor source;
-  // A constant, of which a copy in that order is made at build time.
-  bool is_packed = false;
+  enum class Way : uint8_t {
+    kBox,     // wgmma reads a copy with the axes of `order`
+    kPacked,  // likewise, of a constant that is first put in that order
+    // Threads read a copy of the tensor itself into registers. It serves all
+    // the taps of a window, or they apply a prologue to it.
+    kPatch,
+  };
+
+  Expr read;
+  // With the formula of `map`, if the launch takes over that producer.
+  Expr value;
+  std::string map = {};
+  Way way = Way::kBox;
+  Vars order = {};
+  std::string patched = {};  // the tensor
+  int64_t bytes = 0;
+
+  bool has_prologue() const { return !CopiedRead(value); }
 };
 
 struct Tiling {
@@ -56,8 +70,8 @@ struct Tiling {
   Lengths tile;
   int64_t warps = 0;
   std::array<Factor, 2> factors = {};
-  std::vector<std::string> pads = {};  // stages that the factors take over
-  int64_t depth = 0;                   // of the pipeline
+  bool has_halo = false;  // one patch serves all the taps
+  int64_t depth = 0;      // of the pipeline
 };
 
 Loops Pick(const Vars& vars, const Loops& loops) {
@@ -96,23 +110,35 @@ void LayOut(ScheduleWriter& writer, const std::string& stage,
   writer.Add("layout", std::move(operands));
 }
 
+// `name` is the map that `factors` made of it.
 void WriteFactor(ScheduleWriter& writer, const Factor& factor, std::string name,
-                 const Structure& reader, const std::string& turn) {
-  if (factor.is_packed) {
+                 const Structure& reader, const std::string& loop) {
+  const auto read_copy_of = [&](const std::string& tensor) {
+    std::string copy = writer.Fresh("slice");
+    writer.Add("cache", {reader.name, tensor}, {copy});
+    return copy;
+  };
+  if (factor.way == Factor::Way::kPatch) {
+    writer.Add("inline", {name});
+    if (factor.has_prologue()) writer.Add("inline", {factor.map});
+    return WriteBox(writer,
+                    factor.patched == factor.map ? factor.map
+                                                 : read_copy_of(factor.patched),
+                    loop);
+  }
+  writer.Add("inline", {factor.map});
+  if (factor.way == Factor::Way::kPacked) {
     // The split rounds rows up to whole 16 bytes.
     Loops loops = InOrder(writer, reader, name, factor.order);
     const Parts last = Cut(writer, loops.back(), kVectorBytes);
     loops.back() = last.outer;
     loops.push_back(last.inner);
     LayOut(writer, name, loops);
-    const std::string packed = std::exchange(name, writer.Fresh("slice"));
-    writer.Add("cache", {reader.name, packed}, {name});
+    name = read_copy_of(name);
   }
-  writer.Add("compute_at", {name, turn});
-  writer.Add("store_in", {name, "shared"});
   const Loops loops = InOrder(writer, reader, name, factor.order);
   if (loops != writer.LoopsOf(name)) LayOut(writer, name, loops);
-  writer.Add("tensorize", {writer.LoopsOf(name)[0], "tma"});
+  WriteBox(writer, name, loop);
 }
 
 void WriteTiling(ScheduleWriter& writer, const Structure& stage,
@@ -120,7 +146,6 @@ void WriteTiling(ScheduleWriter& writer, const Structure& stage,
   const MatrixForm& form = tiling.form;
   const Loops names = {writer.Fresh("left"), writer.Fresh("right")};
   writer.Add("factors", {stage.name}, names);
-  for (const std::string& pad : tiling.pads) writer.Add("inline", {pad});
 
   Loops outer = writer.LoopsOf(stage.name);
   Loops inner(outer.size());
@@ -131,11 +156,14 @@ void WriteTiling(ScheduleWriter& writer, const Structure& stage,
     inner[var] = parts.inner;
   }
   const Loops tiles(outer.begin(), outer.begin() + stage.axes);
-  const Loops turns = Join({Pick(form.taps, outer), {outer[form.depth]}});
   const std::string& step = inner[form.depth];
+  Loops turns = Pick(form.taps, outer);
+  const std::string slice = tiling.has_halo ? outer[form.depth] : "";
+  if (!tiling.has_halo) turns.push_back(outer[form.depth]);
   writer.Reorder(Join({tiles,
                        Pick(form.rows, inner),
                        Pick(form.columns, inner),
+                       {slice},
                        turns,
                        {step}}));
   const std::string blocks = writer.Fuse(tiles);
@@ -148,16 +176,19 @@ void WriteTiling(ScheduleWriter& writer, const Structure& stage,
   const Parts pair = Cut(writer, writer.Fuse(Pick(form.columns, inner)), 2);
   const Parts quad = Cut(writer, pair.outer, 4);
   const Loops unrolled = {slab.outer, half.inner, quad.outer, pair.inner};
-  writer.Reorder(
-      Join({{slab.inner, line.inner, quad.inner, turn, step}, unrolled}));
+  writer.Reorder(Join(
+      {{slab.inner, line.inner, quad.inner, slice, turn, step}, unrolled}));
   writer.Add("bind", {writer.Fuse({line.inner, quad.inner}), "thread.x"});
   writer.Add("bind", {slab.inner, "thread.y"});
   writer.Add("bind", {blocks, "block.x"});
   for (const std::string& loop : unrolled) writer.Add("unroll", {loop});
-  for (int i = 0; i < 2; ++i) {
-    WriteFactor(writer, tiling.factors[i], names[i], stage, turn);
-  }
   writer.Add("tensorize", {step, "wgmma"});
+  for (int i = 0; i < 2; ++i) {
+    const Factor& factor = tiling.factors[i];
+    const bool outside = tiling.has_halo && factor.way == Factor::Way::kPatch;
+    WriteFactor(writer, factor, names[i], stage, outside ? slice : turn);
+  }
+  writer.Add("pipeline", {slice, kPatchDepth});
   writer.Add("pipeline", {turn, tiling.depth});
 }
 
@@ -215,194 +246,191 @@ class Tiler {
         const std::vector<bool>& open, int sink, const Machine& machine)
       : plan_(plan),
         graph_(graph),
+        open_(open),
+        sink_(sink),
         stage_(graph.stages[sink]),
         machine_(machine),
-        stages_({sink}) {
-    const Stage& product = plan.Producer(stage_.name)->stage;
-    for (int i = 0; i < 2; ++i) {
-      const Expr read = product.values[0].arg(i).arg(0);
-      Factor& factor = factors_[i];
-      for (int var = 0; var < stage_.size(); ++var) {
-        if (Uses(read, stage_.vars[var])) factor.vars.push_back(var);
-      }
-      factor.value = SeeThroughPad(read, open, sink);
-      factor.source = *plan.FindTensor(CopiedRead(factor.value).name());
-      size_ = ByteSize(read.type());
-    }
-    std::ranges::sort(stages_);
-  }
+        product_(plan.Producer(stage_.name)->stage.values[0]),
+        size_(ByteSize(product_.arg(0).arg(0).type())) {}
 
-  void Propose(const MatrixForm& form, std::vector<LaunchOption>& options) {
-    const double bytes = DeviceBytes(graph_, stages_);
+  // `prologue` asks for the launches that compute a map on the rows' side.
+  void Propose(const MatrixForm& form, bool prologue,
+               std::vector<LaunchOption>& options) const {
+    Tiling start{form, Lengths(stage_.size(), 1)};
+    std::vector<int> stages = {sink_};
+    for (int i = 0; i < 2; ++i) {
+      const Expr read = product_.arg(i).arg(0);
+      start.factors[i] =
+          FactorOf(read, prologue && IsOnRows(read, form), stages);
+    }
+    if (prologue &&
+        std::ranges::none_of(start.factors, &Factor::has_prologue)) {
+      return;
+    }
+    std::ranges::sort(stages);
+    const double bytes = DeviceBytes(graph_, stages);
     for (const auto& [warps, slabs] :
          {std::pair(8, 1), {8, 2}, {4, 2}, {4, 1}}) {
       const int64_t rows = kWarpRows * warps * slabs;
-      Tiling tiling{form, Lengths(stage_.size(), 1), warps, factors_, pads_};
+      start.warps = warps;
       if (!Shaper(form.rows, stage_.extents, rows - kWarpRows + 1, rows)
-               .Shape(tiling.tile)) {
+               .Shape(start.tile)) {
         continue;
       }
       Lengths last;
       for (const int64_t columns : {256, 192, 128, 96, 64, 32, 16}) {
         if (!Shaper(form.columns, stage_.extents, 7, columns)
-                 .Shape(tiling.tile) ||
-            std::exchange(last, tiling.tile) == tiling.tile ||
-            slabs * Width(tiling) / 2 > kMostSums) {
+                 .Shape(start.tile) ||
+            std::exchange(last, start.tile) == start.tile ||
+            slabs * Width(start) / 2 > kMostSums) {
           continue;
         }
-        if (const std::optional<double> cycles = Complete(tiling)) {
-          options.push_back({stages_, LaunchCycles(machine_, *cycles, bytes),
-                             [&stage = stage_, tiling](ScheduleWriter& writer) {
-                               WriteTiling(writer, stage, tiling);
-                             }});
-        }
-        tiling.tile[form.depth] = 1;
+        const auto [cycles, tiling] = Complete(start);
+        if (cycles == kImpossible) continue;
+        options.push_back({stages, LaunchCycles(machine_, cycles, bytes),
+                           [&stage = stage_, tiling](ScheduleWriter& writer) {
+                             WriteTiling(writer, stage, tiling);
+                           }});
       }
     }
   }
 
  private:
-  // The value of `read`, from further back if only a pad lies between.
-  Expr SeeThroughPad(Expr read, const std::vector<bool>& open, int sink) {
+  bool IsOnRows(Expr read, const MatrixForm& form) const {
+    return Uses(read, stage_.vars[form.rows.back()]);
+  }
+
+  // Adds to `stages` the map that makes `read`, if that only pads a tensor, or
+  // is cheap and a `prologue` is wanted.
+  Factor FactorOf(Expr read, bool prologue, std::vector<int>& stages) const {
     const auto found =
         std::ranges::find(graph_.stages, read.name(), &Structure::name);
     const auto i = static_cast<int>(found - graph_.stages.begin());
     if (found == graph_.stages.end() || found->kind != StageKind::kMap ||
-        found->stores.size() != 1 || !open[i] || graph_.is_output[i] ||
-        graph_.keeps_its_loops[i] || graph_.readers[i] != Vars{sink}) {
-      return read;
+        found->stores.size() != 1 || !open_[i] || graph_.is_output[i] ||
+        graph_.stays_whole[i] || graph_.readers[i] != Vars{sink_} ||
+        std::ranges::count(stage_.reads, read.name(), [](const Stream& s) {
+          return s.tensor.name;
+        }) != 1) {
+      return {read, read};
     }
     const Expr value =
         ValuesAt(plan_.Producer(read.name())->stage, read.args())[0];
-    if (!CopiedRead(value)) return read;
-    if (std::ranges::count(stages_, i) == 0) {
-      stages_.push_back(i);
-      pads_.push_back(read.name());
+    if (!CopiedRead(value) &&
+        (!prologue || found->result_ops > kMostPrologueOps ||
+         !Collect(value, Op::kCheckedIndex).empty())) {
+      return {read, read};
     }
-    return value;
+    stages.push_back(i);
+    return {read, value, read.name()};
   }
 
   static int64_t Width(const Tiling& tiling) {
     return RoundUp(VolumeOf(tiling.form.columns, tiling.tile), 8);
   }
 
-  // The bytes of the box that holds the factor's tile, in its order, if TMA can
-  // load it and it has zeros past the end of the depth.
-  std::optional<int64_t> BoxBytes(const Factor& factor,
-                                  const Tiling& tiling) const {
-    Lengths lengths;
-    for (const int var : factor.order) {
-      lengths.push_back(std::min(tiling.tile[var], stage_.extents[var]));
-    }
-    lengths = PaddedLengths(lengths, factor.source.type);
-    if (factor.is_packed) return Volume(lengths) * size_;
-    std::vector<TileAxis> tile;
-    for (const int var : factor.order) {
-      const Expr axis = stage_.vars[var];
-      const Expr number =
-          Var(axis.name() + ".tile", CeilDiv(axis.arg(0), tiling.tile[var]));
-      tile.push_back({axis, number * tiling.tile[var], lengths[tile.size()]});
-    }
-    // `factors` guards a read that may stray.
-    const Expr read = CopiedRead(factor.value);
-    Expr value = factor.value;
-    for (int i = 0; i < factor.source.rank(); ++i) {
-      value = Select(Lt(read.arg(i), factor.source.shape[i]), value,
-                     Like(value, 0));
-    }
-    const absl::StatusOr<TensorBox> box =
-        FindBox(value, tile, factor.source, [&](const std::vector<Expr>& at) {
-          return Flatten(at, factor.source.shape);
-        });
-    if (!box.ok() || !EndsInZeros(*box, tiling)) return std::nullopt;
-    return Volume(lengths) * size_;
-  }
-
-  bool EndsInZeros(const TensorBox& box, const Tiling& tiling) const {
-    const int var = tiling.form.depth;
-    const Stage& product = plan_.Producer(stage_.name)->stage;
-    const DomainAxis& depth = product.domain[var - stage_.axes];
-    const int64_t slice = tiling.tile[var];
-    if (Mod(depth.extent, slice) == Index(0)) return true;
-    // Each limit on the depth must fall between slices, or be the array's edge.
-    const auto is_edge = [&](Expr limit) {
-      if (Mod(limit, slice) == Index(0)) return true;
-      return std::ranges::any_of(box.axes, [&](const BoxAxis& axis) {
-        const Expr start = Rewrite(axis.start, [&](Expr e) {
-          if (!e.Is(Op::kVar)) return e;
-          const auto own = std::ranges::find_if(stage_.vars, [&](Expr v) {
-            return v.name() + ".tile" == e.name();
-          });
-          return *own == depth.var ? Index(0) : *own;
-        });
-        return axis.length > 1 && axis.extent - start == limit;
-      });
-    };
-    return depth.extent.Is(Op::kMin)
-               ? std::ranges::all_of(depth.extent.args(), is_edge)
-               : is_edge(depth.extent);
-  }
-
-  // Orders a factor for wgmma, and returns the bytes of its tile.
-  std::optional<int64_t> Arrange(Factor& factor, const Tiling& tiling) const {
-    const MatrixForm& form = tiling.form;
-    if (std::ranges::count(factor.vars, form.depth) == 0) return std::nullopt;
-    const auto with_last = [&](int last) {
-      factor.order = factor.vars;
-      std::erase(factor.order, last);
-      factor.order.push_back(last);
-      return BoxBytes(factor, tiling);
-    };
-    factor.is_packed = false;
-    if (const std::optional<int64_t> bytes = with_last(form.depth))
-      return bytes;
-    // Halves may also lie along their one row or column axis.
+  // Orders a factor so that wgmma can read it in place.
+  bool ArrangeBox(Factor& factor, const Tiling& tiling) const {
+    const int depth = tiling.form.depth;
+    Vars vars;
     Vars lines;
-    for (const int var : factor.vars) {
+    for (int var = 0; var < stage_.size(); ++var) {
+      if (!Uses(factor.read, stage_.vars[var])) continue;
+      vars.push_back(var);
       if (var < stage_.axes && tiling.tile[var] > 1) lines.push_back(var);
     }
-    if (size_ == 2 && lines.size() == 1) {
-      if (const std::optional<int64_t> bytes = with_last(lines[0]))
-        return bytes;
+    if (std::ranges::count(vars, depth) == 0) return false;
+    const auto put_last = [&](int last) {
+      factor.order = vars;
+      std::erase(factor.order, last);
+      factor.order.push_back(last);
+    };
+    // Halves may also lie along their one row or column axis.
+    for (const int last : size_ == 2 && lines.size() == 1
+                              ? Vars{depth, lines[0]}
+                              : Vars{depth}) {
+      put_last(last);
+      if (const std::optional<TensorBox> box = BoxOfFactor(
+              plan_, stage_, factor.value, factor.order, tiling.tile, depth)) {
+        factor.bytes = BytesOf(*box);
+        return true;
+      }
     }
-    const auto read = std::ranges::find_if(stage_.reads, [&](const Stream& s) {
-      return s.tensor.name == factor.source.name;
-    });
-    factor.is_packed = read != stage_.reads.end() && read->constant &&
-                       std::ranges::count_if(factor.vars, [&](int var) {
-                         return stage_.extents[var] > 1;
-                       }) <= 4;
-    return factor.is_packed ? with_last(form.depth) : std::nullopt;
+    put_last(depth);
+    factor.way = Factor::Way::kPacked;
+    factor.bytes = RoundUp(VolumeOf(lines, tiling.tile), 2 * kWarpRows) *
+                   tiling.tile[depth] * size_;
+    return vars.size() <= 4 &&
+           std::ranges::any_of(stage_.reads, [&](const Stream& stream) {
+             return stream.constant && stream.tensor.name == factor.read.name();
+           });
   }
 
-  // Chooses the slices and the pipeline, and returns the grid's cycles.
-  std::optional<double> Complete(Tiling& tiling) const {
-    const int64_t width = Width(tiling);
-    if (size_ == 1 && width > 24 && width % 16 != 0) return std::nullopt;
-    std::optional<double> best;
-    const Tiling start = tiling;
-    for (const int64_t row_bytes : {kRowBytes, kRowBytes / 2}) {
-      Tiling next = start;
-      next.tile[next.form.depth] = row_bytes / size_;
-      int64_t bytes = 0;
-      for (Factor& factor : next.factors) {
-        const std::optional<int64_t> own = Arrange(factor, next);
-        // Rows are read, and so kept, in whole groups of 16.
-        bytes = own && bytes >= 0 ? bytes + RoundUp(*own, kWarpRows * row_bytes)
-                                  : -1;
-      }
-      if (bytes < 0) continue;
-      const double cycles = Cycles(next, bytes);
-      if (next.depth >= 2 && (!best || cycles < *best)) {
-        best = cycles;
-        tiling = next;
+  // Finds the patch that the rows' factor reads, with its depth contiguous.
+  bool ArrangePatch(Factor& factor, const Tiling& tiling) const {
+    const MatrixForm& form = tiling.form;
+    const Expr depth = stage_.vars[form.depth];
+    Lengths tile = tiling.tile;
+    for (const int var : form.taps) tile[var] = stage_.extents[var];
+    std::vector<Expr> reads =
+        Collect(factor.has_prologue() ? factor.value : factor.read, Op::kRead);
+    // Threads read the others from global memory, with no guards.
+    for (int var = 0; var < stage_.size() && reads.size() > 1; ++var) {
+      if (Mod(stage_.vars[var].arg(0), tile[var]) != Index(0)) return false;
+    }
+    const auto large = [&](Expr read) {
+      return IsOnRows(read, form) && Uses(read, depth);
+    };
+    if (std::ranges::count_if(reads, large) != 1) return false;
+    const Expr read = *std::ranges::find_if(reads, large);
+    const Tensor tensor = *plan_.FindTensor(read.name());
+    const std::optional<TensorBox> box =
+        BoxOfPatch(plan_, stage_, read, tile, read.name() == factor.map);
+    if (!box || !IsInRange(read, tensor.shape) ||
+        std::ranges::count(reads, read.name(), &Expr::name) > 1 ||
+        std::ranges::any_of(stage_.reads,
+                            [&](const Stream& stream) {
+                              return stream.in_fold &&
+                                     stream.tensor.name == read.name() &&
+                                     stream.indices != read.args();
+                            }) ||
+        StrideOf(Flatten(read.args(), tensor.shape), depth) != Index(1)) {
+      return false;
+    }
+    factor.way = Factor::Way::kPatch;
+    factor.patched = read.name();
+    factor.bytes = BytesOf(*box);
+    return true;
+  }
+
+  // Chooses the slices and the pipeline, and returns the grid's cycles too.
+  std::pair<double, Tiling> Complete(const Tiling& start) const {
+    std::pair best(kImpossible, start);
+    const int64_t width = Width(start);
+    if (size_ == 1 && width > 24 && width % 16 != 0) return best;
+    const bool has_taps = VolumeOf(start.form.taps, stage_.extents) > 1;
+    for (const bool halo : {false, true}) {
+      for (const int64_t row_bytes : {kRowBytes, kRowBytes / 2}) {
+        Tiling next = start;
+        next.tile[next.form.depth] = row_bytes / size_;
+        next.has_halo = halo;
+        const auto arrange = [&](Factor& factor) {
+          if (halo && IsOnRows(factor.read, next.form)) {
+            return has_taps && ArrangePatch(factor, next);
+          }
+          return factor.has_prologue() ? !has_taps && ArrangePatch(factor, next)
+                                       : ArrangeBox(factor, next);
+        };
+        if (!arrange(next.factors[0]) || !arrange(next.factors[1])) continue;
+        const double cycles = Cycles(next);
+        if (next.depth >= 2 && cycles < best.first) best = {cycles, next};
       }
     }
     return best;
   }
 
   // Also gives the pipeline all the room that there is.
-  double Cycles(Tiling& tiling, int64_t slot_bytes) const {
+  double Cycles(Tiling& tiling) const {
     const MatrixForm& form = tiling.form;
     int64_t tiles = 1;
     int64_t turns = 1;
@@ -410,16 +438,24 @@ class Tiler {
       (var < stage_.axes ? tiles : turns) *=
           CeilDiv(stage_.extents[var], tiling.tile[var]);
     }
+    int64_t slot_bytes = 0;
+    int64_t halo_bytes = 0;
+    const Factor* patch = nullptr;
+    for (const Factor& factor : tiling.factors) {
+      if (factor.way == Factor::Way::kPatch) patch = &factor;
+      (tiling.has_halo && patch == &factor ? halo_bytes : slot_bytes) +=
+          factor.bytes;
+    }
     const int64_t each = CeilDiv(tiles, machine_.processors);
-    const int64_t other_bytes =
-        kBarrierBytes + tiling.warps * 2 * kWarpRows * kRowBytes;
-    const int64_t blocks = each > 1
-                               ? ResidentBlocks(machine_, tiling.warps,
-                                                other_bytes + 3 * slot_bytes)
-                               : 1;
-    const int64_t room = machine_.processor_shared_bytes / blocks - 1024;
-    tiling.depth = std::min({(room - other_bytes) / slot_bytes, kDeepestRing,
-                             std::max<int64_t>(each * turns, 2)});
+    const auto slots = [&](int64_t blocks) {
+      return (RingRoom(machine_, blocks, tiling.warps) -
+              kPatchDepth * halo_bytes) /
+             slot_bytes;
+    };
+    const int64_t blocks =
+        each > 1 && tiling.warps == kWarpgroupWarps && slots(2) >= 3 ? 2 : 1;
+    tiling.depth = std::min(
+        {slots(blocks), kDeepestRing, std::max<int64_t>(each * turns, 2)});
 
     const auto rows = static_cast<double>(
         RoundUp(VolumeOf(form.rows, tiling.tile), kWarpRows));
@@ -427,14 +463,26 @@ class Tiler {
     const auto deep = static_cast<double>(RoundUp(
         std::min(tiling.tile[form.depth], stage_.extents[form.depth]) * size_,
         32));
-    const auto bytes = static_cast<double>(slot_bytes);
     const double cache = std::min(
         kIdleCacheBytes,
         kBusyCacheBytes * machine_.processors /
             static_cast<double>(std::min<int64_t>(tiles, machine_.processors)));
+    double products = rows * columns * deep / 2 / kHalfFmas;
+    if (patch != nullptr) {
+      // Another warpgroup can multiply while one fills its registers.
+      const double groups =
+          static_cast<double>(blocks * tiling.warps) / kWarpgroupWarps;
+      const double prologue = rows * deep / static_cast<double>(size_) *
+                              OperationCount({patch->value}) * 2 /
+                              machine_.f32_fmas;
+      products =
+          std::max(products, (products + prologue) / groups + kReloadCycles);
+    }
     const std::array limits = {
-        rows * columns * deep / 2 / kHalfFmas,
-        rows / 64 * (64 + columns) * deep / kSharedBytes, bytes / cache,
+        products, rows / 64 * (64 + columns) * deep / kSharedBytes,
+        static_cast<double>(slot_bytes +
+                            halo_bytes / VolumeOf(form.taps, stage_.extents)) /
+            cache,
         kLoadLatency / static_cast<double>(
                            blocks * std::max<int64_t>(tiling.depth - 1, 1))};
     const double sums =
@@ -452,12 +500,12 @@ class Tiler {
 
   const Plan& plan_;
   const StageGraph& graph_;
+  const std::vector<bool>& open_;
+  const int sink_;
   const Structure& stage_;
   const Machine& machine_;
-  std::vector<int> stages_;
-  std::vector<std::string> pads_;
-  std::array<Factor, 2> factors_;
-  int64_t size_ = 0;  // of an operand's element
+  const Expr product_;
+  const int64_t size_;  // of an operand's element
 };
 
 }  // namespace
@@ -487,12 +535,14 @@ std::vector<LaunchOption> WarpgroupLaunches(const Plan& plan,
     }
   }
   std::vector<LaunchOption> options;
-  Tiler tiler(plan, graph, open, sink, machine);
-  tiler.Propose(*form, options);
+  const Tiler tiler(plan, graph, open, sink, machine);
+  tiler.Propose(*form, /*prologue=*/false, options);
+  tiler.Propose(*form, /*prologue=*/true, options);
   // An instruction has 64 rows, but as few as 8 columns.
   if (VolumeOf(form->rows, stage.extents) < 64) {
     std::swap(form->rows, form->columns);
-    tiler.Propose(*form, options);
+    tiler.Propose(*form, /*prologue=*/false, options);
+    tiler.Propose(*form, /*prologue=*/true, options);
   }
   return options;
 }

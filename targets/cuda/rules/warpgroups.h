@@ -11,7 +11,8 @@
 namespace kiln::cuda {
 
 // Launches that compute the contraction `sink` with wgmma, from tiles that TMA
-// loads. They also do the `open` stages that only pad an operand. There are
+// loads. They also do the `open` stages that only pad an operand, and some do a
+// cheap map on the way to it. There are
 // none if the machine, the types or the operands' strides do not allow it.
 std::vector<LaunchOption> WarpgroupLaunches(const Plan& plan,
                                             const StageGraph& graph,
