@@ -61,6 +61,22 @@ bool OverrunsOnlyTheTensor(const Nest& nest) {
   return true;
 }
 
+// The stage's variables at the nearest position inside its result.
+Substitution NearestPosition(const Nest& nest) {
+  Substitution values = nest.values;
+  for (size_t i = 0; i < nest.planned->stage.axes.size(); ++i) {
+    const Expr extent = values[i].first.arg(0);
+    Expr& position = values[i].second;
+    // Pairs stay together, so that one load can serve both.
+    const bool paired = Mod(extent, 2) == Index(0) && Mod(position, 2).AsInt();
+    position = paired
+                   ? 2 * Min(FloorDiv(position, 2), FloorDiv(extent, 2) - 1) +
+                         Mod(position, 2)
+                   : Min(position, extent - 1);
+  }
+  return values;
+}
+
 }  // namespace
 
 const PlannedLoop* BoxLoop(const PlannedStage& stage) {
@@ -107,33 +123,47 @@ absl::StatusOr<Stmt> BoxCopy(const Nest& nest, const StorageMap& storage) {
 
 bool StoresWholeTiles(const Nest& nest, const StorageMap& storage) {
   const PlannedStage& stage = *nest.planned;
-  return LoopWith(stage, kWarpgroupMark) != nullptr &&
-         stage.stage.results.size() == 1 && !stage.compute_at &&
-         stage.layout.empty() &&
-         std::ranges::all_of(Stage{.values = stage.finish}.reads(),
-                             [&](Expr read) {
-                               return storage.at(read.name()).buffer().memory ==
-                                      Memory::kGlobal;
-                             }) &&
-         OverrunsOnlyTheTensor(nest);
-}
-
-Substitution NearestPosition(const Nest& nest) {
-  Substitution values = nest.values;
-  for (size_t i = 0; i < nest.planned->stage.axes.size(); ++i) {
-    const Expr extent = values[i].first.arg(0);
-    Expr& position = values[i].second;
-    // Pairs stay together, so that one load can serve both.
-    const bool paired = Mod(extent, 2) == Index(0) && Mod(position, 2).AsInt();
-    position = paired
-                   ? 2 * Min(FloorDiv(position, 2), FloorDiv(extent, 2) - 1) +
-                         Mod(position, 2)
-                   : Min(position, extent - 1);
+  if (stage.stage.results.size() != 1 || stage.compute_at ||
+      !stage.layout.empty() || !OverrunsOnlyTheTensor(nest)) {
+    return false;
   }
-  return values;
+  const bool is_map = stage.stage.kind == StageKind::kMap;
+  bool on_chip = false;
+  for (const Expr read :
+       Stage{.values = is_map ? stage.stage.values : stage.finish}.reads()) {
+    const Buffer& buffer = storage.at(read.name()).buffer();
+    if (buffer.memory == Memory::kGlobal) continue;
+    // These are read even past the edge.
+    const Interval range = storage.at(read.name())
+                               .At(Substitute(read.args(), nest.values))
+                               .index.bounds();
+    if (range.min < 0 || range.max >= buffer.elements ||
+        !IsInRange(read, storage.at(read.name()).tensor().shape) ||
+        !Collect(read, Op::kCheckedIndex).empty()) {
+      return false;
+    }
+    on_chip = true;
+  }
+  if (!is_map) return LoopWith(stage, kWarpgroupMark) != nullptr;
+  return on_chip && nest.path.back().kind == LoopKind::kUnrolled &&
+         std::ranges::none_of(nest.path, [](const Level& level) {
+           return level.kind == LoopKind::kVectorized;
+         });
 }
 
-Stmt ResultStore(const Nest& nest, const StorageMap& storage, Expr value) {
+Stmt ResultStore(const Nest& nest, const StorageMap& storage, Expr value,
+                 const Substitution& totals) {
+  // Global memory is read at the nearest position. What is on the chip is not,
+  // since each thread then keeps to its own elements.
+  value = Rewrite(value, [&](Expr e) {
+    const bool on_chip =
+        e.Is(Op::kRead) &&
+        storage.at(e.name()).buffer().memory != Memory::kGlobal;
+    return on_chip ? Load(storage.at(e.name()).At(
+                         Substitute(e.args(), nest.values)))
+                   : e;
+  });
+  value = Substitute(LowerValue(value, NearestPosition(nest), storage), totals);
   const Stage& stage = nest.planned->stage;
   const Storage& result = storage.at(stage.name());
   const std::vector<Expr> position = nest.AxisValues();

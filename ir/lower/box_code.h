@@ -25,15 +25,14 @@ void PadWindow(const PlannedStage& stage, Window& window);
 absl::StatusOr<Stmt> BoxCopy(const Nest& nest, const StorageMap& storage);
 
 // Whether the stage's results should leave through ResultStore: it is stored
-// whole from the registers of a warpgroup, and its tiles overrun no edge but
-// the tensor's own.
+// whole from the registers of a warpgroup, or is an unrolled map of tiles on
+// the chip, and its tiles overrun no edge but the tensor's own.
 bool StoresWholeTiles(const Nest& nest, const StorageMap& storage);
 
-// The stage's variables at the nearest position inside its result.
-Substitution NearestPosition(const Nest& nest);
-
-// A store of `value`, with a kResultMark, if the position is inside the result.
-Stmt ResultStore(const Nest& nest, const StorageMap& storage, Expr value);
+// A store, with a kResultMark, if the position is inside the result. `value` is
+// an expression of the stage, in which `totals` stand for lowered values.
+Stmt ResultStore(const Nest& nest, const StorageMap& storage, Expr value,
+                 const Substitution& totals);
 
 }  // namespace kiln
 

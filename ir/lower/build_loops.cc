@@ -159,6 +159,7 @@ absl::StatusOr<Stmt> BuildLoops(const Plan& plan, const Bounds& bounds,
           "loop inside a reduction loop must be unrolled or vectorized");
     }
     if (const PlannedLoop* loop = BoxLoop(planned)) {
+      notes.has_boxes = true;
       const absl::Status copy = BoxCopy(stage.nest, bounds.storage).status();
       if (!copy.ok()) {
         return plan.Refuse(loop->marked_by,

@@ -118,6 +118,7 @@ StageCode::StageCode(const Plan& plan, const Nest& nest,
     lanes_ = PaddedLanes(level);
     if (level.domain && lanes_ > 1) lane_fold_ = &level;
   }
+  whole_tiles_ = notes.has_boxes && StoresWholeTiles(nest, storage);
   overruns_ = stage_.kind == StageKind::kReduce && !stage_.domain.empty() &&
               FinishesInRegisters(nest) &&
               CanOverrun(stage_, Values(stage_.values), storage, notes.lengths);
@@ -178,7 +179,10 @@ size_t StageCode::levels() const {
 }
 
 Stmt StageCode::Loop(size_t level, Stmt body) const {
-  return Loop(level, std::move(body), overruns_ && level >= register_fold_);
+  return Loop(level, std::move(body),
+              (overruns_ && level >= register_fold_) ||
+                  (whole_tiles_ && stage_.kind == StageKind::kMap &&
+                   nest_.path[level].IsTile()));
 }
 
 Stmt StageCode::Loop(size_t level, Stmt body, bool overrun) const {
@@ -281,6 +285,9 @@ Stmt StageCode::Finish(const std::vector<Expr>& totals) const {
 
 Stmt StageCode::Innermost() const {
   if (BoxLoop(*nest_.planned) != nullptr) return *BoxCopy(nest_, storage_);
+  if (whole_tiles_ && stage_.kind == StageKind::kMap) {
+    return ResultStore(nest_, storage_, stage_.values[0], {});
+  }
   std::vector<Expr> position = nest_.AxisValues();
   const std::vector<Access> results = Results(position);
   Stmt code;
@@ -351,16 +358,14 @@ Stmt StageCode::EndAccumulators(int64_t elements) const {
   const auto for_each = [&](Stmt body) {
     return Inside(register_fold_, /*domain=*/false, std::move(body));
   };
-  if (StoresWholeTiles(nest_, storage_)) {
+  if (whole_tiles_) {
     const std::vector<Expr>& finish = nest_.planned->finish;
-    const Expr value =
-        finish.empty()
-            ? totals[0]
-            : Substitute(
-                  LowerValue(finish[0], NearestPosition(nest_), storage_),
-                  {{Left(0, totals[0].type()), totals[0]}});
-    return Inside(register_fold_, /*domain=*/false,
-                  ResultStore(nest_, storage_, value), /*overrun=*/true);
+    const Expr total = Left(0, totals[0].type());
+    return Inside(
+        register_fold_, /*domain=*/false,
+        ResultStore(nest_, storage_, finish.empty() ? total : finish[0],
+                    {{total, totals[0]}}),
+        /*overrun=*/true);
   }
   if (!FoldsAcrossThreads(nest_)) return for_each(Finish(totals));
   const std::vector<Access> firsts = Accumulators(Index(0));

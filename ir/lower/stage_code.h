@@ -21,6 +21,8 @@ struct CodeNotes {
   std::vector<Buffer> temporaries;
   // How many elements of a buffer are read, where tiles overrun their edges.
   std::map<std::string, int64_t> lengths;
+  // Whether any stage has its tiles filled by TMA.
+  bool has_boxes = false;
 };
 
 // The statements that one stage adds to a loop nest.
@@ -70,6 +72,7 @@ class StageCode {
   int lanes_ = 1;
   // Whether it accumulates whole tiles, and cuts edges only as it finishes.
   bool overruns_ = false;
+  bool whole_tiles_ = false;  // see StoresWholeTiles
   // What a sum starts from, in place of adding it in its finish.
   Expr start_;
 };

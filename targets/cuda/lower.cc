@@ -62,8 +62,8 @@ absl::StatusOr<Stmt> MakeLaunch(const Stmt& stmt, const Machine& machine) {
   // Before placing, since it has threads read each other's operands.
   ABSL_ASSIGN_OR_RETURN(grid.body, UseMatrixInstructions(grid, layouts));
   Transfers transfers;
-  grid.body = StoreResults(grid, transfers);
-  ABSL_ASSIGN_OR_RETURN(grid, MakeRings(grid, layouts, transfers));
+  grid.body = StoreResults(grid, layouts.empty() ? nullptr : &transfers);
+  ABSL_ASSIGN_OR_RETURN(grid, MakeRings(grid, layouts, machine, transfers));
   grid.body = PlaceBuffers(grid);
   // Before pipelining, which checks that copies are aligned.
   grid.body = AvoidBankConflicts(grid);

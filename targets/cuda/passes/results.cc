@@ -243,7 +243,7 @@ bool IsRead(const Stmt& launch, const std::string& buffer) {
                             buffer, &Expr::name) > 0;
 }
 
-Stmt Expand(const Grid& grid, const Stmt& stmt, Transfers& transfers) {
+Stmt Expand(const Grid& grid, const Stmt& stmt, Transfers* transfers) {
   if (stmt->kind != StmtKind::kBlock) {
     if (const std::optional<Result> alone = ResultOf(stmt)) {
       return If(alone->condition, StoreDirectly({&*alone, 1}));
@@ -266,9 +266,10 @@ Stmt Expand(const Grid& grid, const Stmt& stmt, Transfers& transfers) {
       body.push_back(Expand(grid, stmt->body[i++], transfers));
       continue;
     }
-    const Stmt staged = IsRead(grid.body, run[0].access.buffer)
-                            ? nullptr
-                            : Stager(grid, run).Stage(transfers);
+    const Stmt staged =
+        transfers == nullptr || IsRead(grid.body, run[0].access.buffer)
+            ? nullptr
+            : Stager(grid, run).Stage(*transfers);
     body.push_back(If(run[0].condition, staged ? staged : StoreDirectly(run)));
   }
   return Block(std::move(body));
@@ -276,7 +277,7 @@ Stmt Expand(const Grid& grid, const Stmt& stmt, Transfers& transfers) {
 
 }  // namespace
 
-Stmt StoreResults(const Grid& grid, Transfers& transfers) {
+Stmt StoreResults(const Grid& grid, Transfers* transfers) {
   return Expand(grid, grid.body, transfers);
 }
 

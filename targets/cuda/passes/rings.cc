@@ -157,26 +157,47 @@ Expr InBands(Expr number, Expr tile, const std::vector<Ring>& rings) {
   return (top + Mod(within, height)) * row + FloorDiv(within, height);
 }
 
-void Persist(Grid& grid, Transfers& transfers) {
+// Whether some tiles take many more turns than others, as in a triangle.
+bool IsUneven(const Stmt& body, Expr tile) {
+  return Any(body, [&](const StmtNode& loop) {
+    return loop.kind == StmtKind::kFor && kiln::Uses(loop.value, tile) &&
+           Bound(loop.value) >
+               2 * std::max<int64_t>(loop.value.bounds().min, 1);
+  });
+}
+
+void Persist(Grid& grid, const Machine& machine, Transfers& transfers) {
   const Expr tile = grid.blocks[0];
-  const Expr tiles = transfers.tiles = tile.arg(0);
+  const Expr tiles = tile.arg(0);
+  // A block then takes tiles in pairs, one from each end, whose work evens out.
+  const int64_t share =
+      IsUneven(grid.body, tile) && Bound(tiles) >= 2 * machine.processors ? 2
+                                                                          : 1;
+  const Expr shares = transfers.tiles = CeilDiv(tiles, share);
   const Expr block =
       Var("resident", Index(std::min(Bound(tiles), kMostBlocks)));
   transfers.last_block = Var("last_block", Index(kMostBlocks));
   const Expr blocks = transfers.last_block + 1;
-  const Expr round = Var("round", Index(Bound(tiles)));
-  const Expr number = Var("number", tiles);
+  const Expr round = Var("round", Index(share * Bound(shares)));
+  const Expr number = Var("number", shares);
+  const Expr second = Mod(round, share);
+  const Expr chosen = share == 1 ? InBands(number, tile, transfers.rings)
+                                 : number + second * (tiles - 1 - 2 * number);
+  // The middle tile has no partner.
+  const Expr exists = share == 1 || IsMultiple(tiles, 2)
+                          ? Bool(true)
+                          : Lt(2 * number + second, tiles);
   grid.blocks[0] = block;
-  grid.body =
-      For(round, CeilDiv(Max(tiles - block, 0), blocks), LoopKind::kSerial,
-          Let(number, block + round * blocks,
-              Let(tile, InBands(number, tile, transfers.rings), grid.body)));
+  grid.body = For(round, share * CeilDiv(Max(shares - block, 0), blocks),
+                  LoopKind::kSerial,
+                  Let(number, block + FloorDiv(round, share) * blocks,
+                      If(exists, Let(tile, chosen, grid.body))));
 }
 
 }  // namespace
 
 absl::StatusOr<Grid> MakeRings(Grid grid, const BoxLayouts& layouts,
-                               Transfers& transfers) {
+                               const Machine& machine, Transfers& transfers) {
   if (layouts.empty()) return grid;
   for (const auto& [name, layout] : layouts) {
     ABSL_RETURN_IF_ERROR(CheckTile(grid, layout));
@@ -195,7 +216,7 @@ absl::StatusOr<Grid> MakeRings(Grid grid, const BoxLayouts& layouts,
   }
   if (Bound(grid.blocks[0]) > 0 && grid.blocks[1].arg(0) == Index(1) &&
       grid.blocks[2].arg(0) == Index(1)) {
-    Persist(grid, transfers);
+    Persist(grid, machine, transfers);
   }
   grid.body = Block({maker.lasting(), grid.body});
   return grid;

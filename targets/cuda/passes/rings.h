@@ -2,6 +2,7 @@
 #define KILN_TARGETS_CUDA_PASSES_RINGS_H_
 
 #include "absl/status/statusor.h"
+#include "targets/cuda/machine.h"
 #include "targets/cuda/passes/boxes.h"
 #include "targets/cuda/passes/grid.h"
 #include "targets/cuda/passes/transfers.h"
@@ -14,7 +15,7 @@ namespace kiln::cuda {
 // the last is finished, and a box that no tile changes is loaded once. What TMA
 // cannot do is an InvalidArgument error.
 absl::StatusOr<Grid> MakeRings(Grid grid, const BoxLayouts& layouts,
-                               Transfers& transfers);
+                               const Machine& machine, Transfers& transfers);
 
 }  // namespace kiln::cuda
 

@@ -34,7 +34,7 @@ struct Transfers {
   std::vector<Stmt> asides;
   // Where results wait for TMA.
   std::vector<Buffer> staging;
-  // If blocks persist: how many tiles they share, and a variable that
+  // If blocks persist: how many could have work, and a variable that
   // Specialize binds to one less than the number of blocks.
   Expr tiles;
   Expr last_block;

@@ -54,23 +54,26 @@ std::optional<TensorBox> BoxOfFactor(const Plan& plan, const Structure& product,
     value = Select(Lt(read.arg(i), shape[i]), value, Like(value, 0));
   }
   std::optional<TensorBox> box = Find(plan, value, std::move(axes));
-  if (!box) return box;
+  return box && EndsInZeros(plan, product, *box, tile, depth) ? box
+                                                              : std::nullopt;
+}
 
-  // Each limit on the depth must fall between slices, or be the array's edge.
+// Each limit on the depth must fall between slices, or be the array's edge.
+bool EndsInZeros(const Plan& plan, const Structure& product,
+                 const TensorBox& box, const Lengths& tile, int depth) {
+  const std::vector<Expr> firsts = Firsts(product, tile);
   const auto is_edge = [&](Expr limit) {
     const Expr left =
         Substitute(limit, Zip(product.vars, firsts)) - firsts[depth];
     return Mod(left, tile[depth]) == Index(0) ||
-           std::ranges::any_of(box->axes, [&](const BoxAxis& axis) {
+           std::ranges::any_of(box.axes, [&](const BoxAxis& axis) {
              return axis.length > 1 && axis.extent - axis.start == left;
            });
   };
   const Expr extent =
       plan.Producer(product.name)->stage.domain[depth - product.axes].extent;
-  return (extent.Is(Op::kMin) ? std::ranges::all_of(extent.args(), is_edge)
-                              : is_edge(extent))
-             ? box
-             : std::nullopt;
+  return extent.Is(Op::kMin) ? std::ranges::all_of(extent.args(), is_edge)
+                             : is_edge(extent);
 }
 
 std::optional<TensorBox> BoxOfPatch(const Plan& plan, const Structure& product,

@@ -22,6 +22,10 @@ std::optional<TensorBox> BoxOfFactor(const Plan& plan, const Structure& product,
                                      Expr value, const std::vector<int>& order,
                                      const Lengths& tile, int depth);
 
+// Whether `box` has zeros where a tile overruns the variable `depth`.
+bool EndsInZeros(const Plan& plan, const Structure& product,
+                 const TensorBox& box, const Lengths& tile, int depth);
+
 // The box of all that `read` touches in its tensor, if TMA can load it. If
 // `is_pad`, that tensor is a map with a CopiedRead, which TMA computes.
 std::optional<TensorBox> BoxOfPatch(const Plan& plan, const Structure& product,

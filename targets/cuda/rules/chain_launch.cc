@@ -1,6 +1,7 @@
 #include "targets/cuda/rules/chain_launch.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -16,7 +17,10 @@
 #include "ir/schedule/apply.h"
 #include "ir/schedule/carry.h"
 #include "ir/visit.h"
+#include "targets/cuda/rules/box_operands.h"
+#include "targets/cuda/rules/contraction.h"
 #include "targets/cuda/rules/operands.h"
+#include "targets/cuda/sm90_instructions.h"
 
 namespace kiln::cuda {
 namespace {
@@ -31,7 +35,12 @@ constexpr int64_t kUnrolledDepth = 4;
 // Steps of the depth are unrolled whole, so their number bounds the code.
 constexpr int64_t kDeepest = 512;
 constexpr int64_t kPipelineDepth = 2;
+constexpr int64_t kDeepestRing = 4;
 constexpr double kTurnSlots = 30;
+// How much faster wgmma is than mma.sync.
+constexpr double kWarpgroupGain = 2;
+// Those that a loader leaves for values, with addresses set aside.
+constexpr int64_t kWarpgroupRegisters = 180;
 
 // Where an operand's slice is filled.
 enum class Level : uint8_t { kBlock, kTile, kChunk };
@@ -56,6 +65,10 @@ struct Shape {
   int64_t height = 2;  // a thread's rows
   int64_t tiles = 1;   // that a block takes one after another
   std::vector<Slice> slices = {};
+  // TMA fills the slices, for wgmma, in rings of these depths.
+  bool warpgroups = false;
+  int64_t tile_ring = 1;
+  int64_t chunk_ring = 1;
 
   int64_t rows() const { return 8 * height * warps; }
 };
@@ -87,6 +100,7 @@ class Writer {
       writer_.Add("compute_at",
                   {link.stage.name, link.IsPerChunk() ? chunk_ : tile_});
     }
+    if (shape_.warpgroups) return WriteRings();
     for (const auto& [reader, slice, level] : SeparateOperands()) {
       WriteSlice(writer_, slice, reader, LoopAt(level), shape_.warps,
                  /*quads=*/true);
@@ -100,6 +114,18 @@ class Writer {
   }
 
  private:
+  void WriteRings() {
+    for (const auto& [reader, slice, level] : shape_.slices) {
+      const std::string copy = writer_.Fresh("slice");
+      writer_.Add("cache", {reader, slice.tensor}, {copy});
+      WriteBox(writer_, copy, LoopAt(level));
+    }
+    writer_.Add("bind", {block_, "block.x"});
+    // A ring of one slot needs no step, and gets none.
+    writer_.Add("pipeline", {tile_, shape_.tile_ring});
+    writer_.Add("pipeline", {chunk_, shape_.chunk_ring});
+  }
+
   const std::string& LoopAt(Level level) const {
     return level == Level::kChunk  ? chunk_
            : level == Level::kTile ? tile_
@@ -155,7 +181,10 @@ class Writer {
     Loops all = tiles;
     all.insert(all.end(), loops.begin(), loops.end());
     writer_.Reorder(std::move(all));
-    const Parts turns = Cut(writer_.Fuse(tiles), shape_.tiles);
+    // Blocks with a loader persist, so even one turn can be pipelined.
+    const Parts turns = shape_.warpgroups
+                            ? cuda::Cut(writer_, writer_.Fuse(tiles), 1)
+                            : Cut(writer_.Fuse(tiles), shape_.tiles);
     block_ = turns.outer;
     tile_ = turns.inner.empty() ? block_ : turns.inner;
     return loops;
@@ -195,10 +224,13 @@ class Writer {
     writer_.Add("unroll", {row.inner});
     writer_.Add("unroll", {quad.outer});
     const bool stores_pairs = &link == facts_.chain.links.data() &&
-                              link.stage.kind == StageKind::kMap;
+                              link.stage.kind == StageKind::kMap &&
+                              !shape_.warpgroups;
     writer_.Add(stores_pairs ? "vectorize" : "unroll", {pair.inner});
     writer_.Add("unroll", {matrix ? step.outer : step.inner});
-    if (matrix) writer_.Add("tensorize", {step.inner, "mma"});
+    if (matrix)
+      writer_.Add("tensorize",
+                  {step.inner, shape_.warpgroups ? "wgmma" : "mma"});
     if (link.IsTotal() && chunk_.empty()) {
       chunk_ = order[0];
     } else if (link.IsTotal()) {
@@ -254,6 +286,44 @@ class Estimator {
     return slices;
   }
 
+  // Has TMA fill the slices of `shape`, in rings as deep as there is room for.
+  // False if wgmma cannot do all the products so.
+  bool UseWarpgroups(Shape& shape) const {
+    shape.warpgroups = true;
+    shape.slices.clear();
+    std::array<int64_t, 3> bytes = {};  // by Level
+    for (size_t i = links_.size(); i-- > 0;) {
+      const Link& link = links_[i];
+      if (!link.IsProduct()) continue;
+      if (!facts_.matrix[i]) return false;
+      for (const Stream& read : link.stage.reads) {
+        if (!read.in_fold) continue;
+        const bool chained = facts_.chain.Producer(read.tensor.name) != nullptr;
+        if (chained && !IsOfColumns(link, read)) continue;
+        const std::optional<TensorBox> box = BoxOf(link, read, shape);
+        if (chained || !box) return false;
+        const Work work = {.traffic = static_cast<double>(BytesOf(*box)),
+                           .shared_bytes = BytesOf(*box)};
+        shape.slices.push_back({link.stage.name,
+                                {.tensor = read.tensor.name, .work = work},
+                                LevelOf(link, read)});
+        bytes[static_cast<int>(shape.slices.back().level)] += BytesOf(*box);
+      }
+    }
+    const auto [lasting, tile, chunk] = bytes;
+    const auto fill = [&](int64_t blocks) {
+      const int64_t room = RingRoom(machine_, blocks, shape.warps) - lasting;
+      shape.chunk_ring =
+          chunk == 0 ? 2 : std::min((room - tile) / chunk, kDeepestRing);
+      shape.tile_ring = std::min(
+          (room - shape.chunk_ring * chunk) / std::max<int64_t>(tile, 1),
+          chunk == 0 ? kDeepestRing : 2);
+      return shape.chunk_ring >= 2 && shape.tile_ring >= 1;
+    };
+    return RegistersOf(shape) <= kWarpgroupRegisters &&
+           ((shape.warps == kWarpgroupWarps && fill(2)) || fill(1));
+  }
+
   // Of one block.
   Work WorkOf(const Shape& shape) const {
     const auto times = [&](Level level) {
@@ -273,10 +343,18 @@ class Estimator {
     }
     for (const auto& [reader, slice, level] : shape.slices) {
       pipes.memory += slice.work.slots * times(level);
-      work.traffic += slice.work.traffic * times(level);
+      // A block that persists loads such a slice once for all its tiles.
+      if (!shape.warpgroups || level != Level::kBlock) {
+        work.traffic += slice.work.traffic * times(level);
+      }
+      const int64_t ring = level == Level::kChunk  ? shape.chunk_ring
+                           : level == Level::kTile ? shape.tile_ring
+                                                   : 1;
       work.shared_bytes +=
           slice.work.shared_bytes *
-          (level == turns && times(level) > 1 ? kPipelineDepth : 1);
+          (level == turns && times(level) > 1 && !shape.warpgroups
+               ? kPipelineDepth
+               : ring);
     }
     const double busiest = std::max({pipes.matrix, pipes.memory, pipes.plain});
     work.slots =
@@ -284,6 +362,7 @@ class Estimator {
     // One warp's links follow each other; only other warps fill the idle pipes.
     work.waits += (pipes.matrix + pipes.memory + pipes.plain) * 4 * kWarpSize /
                   machine_.f32_fmas / 2;
+    if (shape.warpgroups) return work;  // the loader runs ahead
     work.waits += 2 * kGlobalLatency +
                   std::max(kSharedLatency * times(turns),
                            kGlobalLatency * times(turns) - 2 * work.slots);
@@ -307,6 +386,41 @@ class Estimator {
               : part.length);
     }
     return tile;
+  }
+
+  static bool IsOfColumns(const Link& link, const Stream& read) {
+    return read.Uses(link.Find(Kind::kColumn));
+  }
+
+  // An operand's slice as a box, if wgmma can use it. It reads that of the
+  // columns in place, so there each of two axes must follow one variable.
+  std::optional<TensorBox> BoxOf(const Link& link, const Stream& read,
+                                 const Shape& shape) const {
+    const Lengths tile = TileOf(link, shape);
+    const int depth = link.Find(Kind::kDepth);
+    const int column = link.Find(Kind::kColumn);
+    std::optional<TensorBox> box =
+        BoxOfPatch(plan_, link.stage, read.tensor.At(read.indices), tile,
+                   /*is_pad=*/false);
+    if (!box || tile[depth] % kMatrixDepth != 0 || tile[column] > 256 ||
+        std::ranges::count(link.stage.reads, read.tensor.name,
+                           [](const Stream& s) { return s.tensor.name; }) > 1) {
+      return std::nullopt;
+    }
+    if (!IsOfColumns(link, read)) return box;
+    const auto axis_of = [&](int var) {
+      const auto follows = [&](Expr index) {
+        return StrideOf(index, link.stage.vars[var]) == Index(1);
+      };
+      return std::ranges::find_if(read.indices, follows) - read.indices.begin();
+    };
+    const auto [outer, inner] = std::minmax({axis_of(depth), axis_of(column)});
+    return outer < inner && inner == read.tensor.rank() - 1 &&
+                   std::ranges::count(box->axes, 1, &BoxAxis::length) + 2 ==
+                       std::ssize(box->axes) &&
+                   EndsInZeros(plan_, link.stage, *box, tile, depth)
+               ? box
+               : std::nullopt;
   }
 
   static Level LevelOf(const Link& link, const Stream& read) {
@@ -338,9 +452,13 @@ class Estimator {
       const auto depth = static_cast<double>(link.parts.back().length);
       if (facts_.matrix[i]) {
         const double steps = count * std::ceil(depth / kMatrixDepth);
-        pipes.matrix += steps * height * width / 4 * MatrixSlots(machine_);
+        pipes.matrix += steps * height * width / 4 * MatrixSlots(machine_) /
+                        (shape.warpgroups ? kWarpgroupGain : 1);
+        // The warps of a group read the columns once for all.
+        const double columns =
+            shape.warpgroups ? width * height / 2 / kWarpgroupWarps : width;
         pipes.memory +=
-            steps * ((chained ? 0 : 2 * height) + width) * kPassSlots;
+            steps * ((chained ? 0 : 2 * height) + columns) * kPassSlots;
       } else {
         pipes.plain += count * depth *
                        (height * width * stage.fold_ops + (height + width) / 4);
@@ -503,6 +621,15 @@ std::vector<LaunchOption> ChainLaunches(const Plan& plan,
   const Link& last = chain.links[0];
   const int64_t rows = last.stage.extents[last.Find(Kind::kRow)];
   std::vector<LaunchOption> options;
+  const auto propose = [&](const Shape& shape, int64_t blocks, double start) {
+    const double cycles = start + GridCycles(machine, estimator.WorkOf(shape),
+                                             shape.warps, blocks);
+    if (cycles == kImpossible) return;
+    options.push_back({stages, LaunchCycles(machine, cycles, bytes),
+                       [facts, shape](ScheduleWriter& writer) {
+                         Writer(writer, *facts, shape).Write();
+                       }});
+  };
   for (const int64_t height : {2, 4, 8}) {
     const int64_t needed = CeilDiv(rows, 8 * height);
     if (height > CeilDiv(rows, 8)) break;
@@ -514,13 +641,13 @@ std::vector<LaunchOption> ChainLaunches(const Plan& plan,
       for (const int64_t turns : {1, 2, 4, 8}) {
         if (turns > 1 && (facts->chunks > 0 || turns > tiles)) break;
         shape.tiles = turns;
-        const double cycles = GridCycles(machine, estimator.WorkOf(shape),
-                                         shape.warps, CeilDiv(tiles, turns));
-        if (cycles == kImpossible) continue;
-        options.push_back({stages, LaunchCycles(machine, cycles, bytes),
-                           [facts, shape](ScheduleWriter& writer) {
-                             Writer(writer, *facts, shape).Write();
-                           }});
+        propose(shape, CeilDiv(tiles, turns), 0);
+      }
+      shape.tiles = 1;
+      if (machine.capability == kWarpgroupCapability &&
+          shape.warps % kWarpgroupWarps == 0 &&
+          estimator.UseWarpgroups(shape)) {
+        propose(shape, tiles, 2 * kGlobalLatency);
       }
     }
   }
