@@ -1,6 +1,7 @@
 #include "targets/cuda/meanings.h"
 
 #include <array>
+#include <bit>
 #include <string>
 
 #include "absl/base/no_destructor.h"
@@ -64,22 +65,32 @@ void CopyAsync(Execution& warp) {
   }
 }
 
-void Commit(Execution& warp) { warp.CommitStores(); }
+// The hardware counts groups of copies for each thread, and the evaluator for
+// each warp, so all the threads that a warp has must take part.
+void RequireAll(Execution& warp) {
+  if (std::popcount(warp.active()) != warp.threads()) {
+    warp.Fault("is reached by only some of its threads");
+  }
+}
+
+void Commit(Execution& warp) {
+  RequireAll(warp);
+  warp.CommitStores();
+}
 
 void Wait(Execution& warp) {
+  RequireAll(warp);
   warp.WaitForStores(static_cast<int>(warp.call().integers()[0]));
 }
 
 InstructionSet AllInstructions() {
-  // The hardware counts groups of copies for each thread, and the evaluator for
-  // each warp, so here they are warp-wide.
   InstructionSet set({
       {std::string(kShuffleXor), {.run = ShuffleXor, .warp_wide = true}},
       {std::string(kMma), {.run = Mma, .warp_wide = true}},
       {std::string(kLoadMatrices), {.run = LoadMatrices, .warp_wide = true}},
       {std::string(kCopyAsync), {.run = CopyAsync, .asynchronous = true}},
-      {std::string(kCommitCopies), {.run = Commit, .warp_wide = true}},
-      {std::string(kWaitForCopies), {.run = Wait, .warp_wide = true}},
+      {std::string(kCommitCopies), {.run = Commit}},
+      {std::string(kWaitForCopies), {.run = Wait}},
   });
   set.merge(Sm90Instructions());
   return set;

@@ -77,7 +77,8 @@ Step RandomStep(const Plan& plan, Dice& dice, const std::string& name,
         {{{}, "bind", {loops.front(), "block.x"}},
          {{}, "bind", {loop, dice.Of<const char*>({"block.y", "thread.y"})}},
          {{}, "bind", {loop, "thread.x"}},
-         {{}, "store_in", {stage.name(), "shared"}}});
+         {{}, "store_in", {stage.name(), "shared"}},
+         {{}, "pipeline", {loop, 2}}});
   }
   return dice.Of<Step>(
       {{{}, "unroll", {loop}},

@@ -199,7 +199,6 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
   std::set<std::string> seen;
   const auto propose = [&](ScheduleWriter writer) {
     InlineIntoEpilogues(writer, kImpossible, TotalsOfChunks(writer.plan()));
-    SeparateFactors(writer);
     if (!seen.insert(TextOf(writer.schedule())).second) return;
     Search search(std::move(writer), machine, count + kSpares);
     std::ranges::move(search.Best(), std::back_inserter(proposed));
@@ -208,6 +207,9 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
   ScheduleWriter inlined(task, /*gpu=*/true);
   InlineCheapMaps(inlined);
   propose(inlined);
+  ScheduleWriter separated = inlined;
+  SeparateFactors(separated);
+  propose(std::move(separated));
   for (const int64_t parts : {4, 16, 128, 512}) {
     ScheduleWriter writer = inlined;
     DivideReductions(writer, machine, parts);
