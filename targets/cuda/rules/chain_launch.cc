@@ -549,7 +549,7 @@ class Estimator {
     constexpr int64_t kEdgeRegisters = 16;
     int64_t addresses = 0;
     for (const auto& [reader, slice, level] : shape.slices) {
-      if (level != Level::kChunk) continue;
+      if (level != Level::kChunk || shape.warpgroups) continue;
       addresses += 2 * CeilDiv(Volume(slice.lengths),
                                slice.vector * kWarpSize * shape.warps);
     }
