@@ -99,6 +99,16 @@ TEST_F(Weights, PackingRefusesWhatWouldNotFit) {
   EXPECT_EQ(Read("w"), "no file w");
 }
 
+TEST_F(Weights, EmbeddingTooManyNamesTheRemedy) {
+  Write("k.kiln", "const w\nfunc f(i: i64[1]) -> (y) { y = w[i] }");
+  Shell(R"(
+      printf "\223NUMPY\1\0\73\0{'descr':'|u1','fortran_order':False," >w.npy
+      printf "'shape':(1073741825,)}" >>w.npy
+      truncate -s +1073741825 w.npy)");
+  EXPECT_TRUE(Has(Refusal("compile k.kiln --weights=w.npy --name=k --out=o"),
+                  "may embed 1024 MiB; set weights_mode = \"external\""));
+}
+
 TEST_F(Weights, ImportsAreFoundAmongTheDeclaredFiles) {
   Write("k.kiln", "import \"lib.kiln\"\nfunc f(x: f32[2]) -> (y) { y = g(x) }");
   Write("a/lib.kiln", "def g(x) = exp(x)");
