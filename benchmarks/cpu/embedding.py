@@ -43,6 +43,7 @@ class Library:
             params = zip(("batch_size", "sequence_length"), sizes or (), strict=False)
             flags = [f"--param={name}={size}" for name, size in params]
             flags += [f"--import={MODEL}", "--weights_mode=external", "--name=k", "--runtime"]
+            flags.append(f"--label={folder.name}")
             execute(kiln, "compile", EXAMPLE / "embed.kiln", f"--out={folder}", *flags)
             # Libraries share the runtime of the first, and so its threads.
             runtime = [] if sizes else [f"-I{folder}", *sorted(folder.glob("*.cc"))]

@@ -210,6 +210,7 @@ Stmt StageCode::Inside(size_t level, bool domain, Stmt body,
 Stmt StageCode::Prefetches(size_t level) const {
   constexpr int64_t kLineBytes = 64;
   constexpr int64_t kMostLines = 8;
+  constexpr int64_t kFewTurns = 3;
   const PlannedStage& planned = *nest_.planned;
   std::vector<Stmt> hints;
   for (const auto& [loop, tensor, distance] : planned.prefetches) {
@@ -225,7 +226,11 @@ Stmt StageCode::Prefetches(size_t level) const {
       inner.AppendRanges(inside);
       if (inner.IsTile() || i >= levels() || inner.limit() == 1) continue;
       innermost = i;
-      turn = turn * inner.limit() + inner.var;
+      // A small call runs few turns of a loop over a run-time size.
+      const int64_t turns = Collect(inner.extent, Op::kSize).empty()
+                                ? inner.limit()
+                                : std::min(inner.limit(), kFewTurns);
+      turn = turn * turns + Min(inner.var, turns - 1);
     }
     if (innermost != level || nest_.path[level].kind == LoopKind::kVectorized ||
         storage.buffer().memory != Memory::kGlobal) {

@@ -21,12 +21,16 @@ namespace {
 // Enough that a call far above the typical sizes still has tiles and threads.
 constexpr double kShareOfBounds = 0.1;
 
-void AppendSizes(const Structure& stage, std::vector<Expr>& sizes) {
-  for (const Expr var : stage.vars) {
-    for (const Expr size : Collect(var, Op::kSize)) {
-      if (std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+std::vector<Expr> SizesOf(const StageGraph& graph) {
+  std::vector<Expr> sizes;
+  for (const Structure& stage : graph.stages) {
+    for (const Expr var : stage.vars) {
+      for (const Expr size : Collect(var, Op::kSize)) {
+        if (std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+      }
     }
   }
+  return sizes;
 }
 
 int64_t ExtentAt(Expr extent, const Substitution& sizes) {
@@ -45,15 +49,23 @@ double Work(const StageGraph& graph, const Substitution& sizes) {
   return work;
 }
 
-// `size`, with typical values if it has none.
-Expr WithSpread(Expr size) {
-  SizeRange range = RangeOf(size);
-  if (!range.typical.empty()) return size;
-  for (const int64_t divisor : {16, 4, 1}) {
-    range.typical.push_back(
-        std::max(CeilDiv(range.bound, divisor), range.least));
+// TypicalSettings, in which a size with no typical values takes a spread.
+std::vector<Substitution> LikelySettings(const std::vector<Expr>& sizes) {
+  std::vector<Expr> spread = sizes;
+  for (Expr& size : spread) {
+    SizeRange range = RangeOf(size);
+    if (!range.typical.empty()) continue;
+    for (const int64_t divisor : {16, 4, 1}) {
+      range.typical.push_back(
+          std::max(CeilDiv(range.bound, divisor), range.least));
+    }
+    size = Size(size.name(), range);
   }
-  return Size(size.name(), range);
+  std::vector<Substitution> settings = TypicalSettings(spread);
+  for (Substitution& setting : settings) {
+    for (size_t i = 0; i < sizes.size(); ++i) setting[i].first = sizes[i];
+  }
+  return settings;
 }
 
 void Shorten(Reach& reach, int64_t extent) {
@@ -63,33 +75,22 @@ void Shorten(Reach& reach, int64_t extent) {
 }  // namespace
 
 std::vector<Scenario> ScenariosOf(const StageGraph& graph) {
-  std::vector<Expr> sizes;
-  for (const Structure& stage : graph.stages) AppendSizes(stage, sizes);
+  const std::vector<Expr> sizes = SizesOf(graph);
   if (sizes.empty()) return {};
-  std::vector<Expr> spread = sizes;
-  for (Expr& size : spread) size = WithSpread(size);
-  const std::vector<Substitution> settings = TypicalSettings(spread);
-
+  const std::vector<Substitution> settings = LikelySettings(sizes);
   const double most = Work(graph, {});
-  std::vector<Scenario> scenarios = {{{}, kShareOfBounds}};
-  for (Substitution setting : settings) {
-    for (size_t i = 0; i < sizes.size(); ++i) setting[i].first = sizes[i];
-    const double work = Work(graph, setting);
-    const double weight = (1 - kShareOfBounds) * most / work /
-                          static_cast<double>(settings.size());
-    if (work == most) {
-      scenarios.front().weight += weight;
-    } else {
-      scenarios.push_back({std::move(setting), weight});
-    }
+  const double share =
+      (1 - kShareOfBounds) / static_cast<double>(settings.size());
+  std::vector<Scenario> scenarios;
+  for (const Substitution& setting : std::views::reverse(settings)) {
+    scenarios.push_back({setting, share, most / Work(graph, setting)});
+  }
+  if (scenarios.front().scale == 1) {
+    scenarios.front().share += kShareOfBounds;
+  } else {
+    scenarios.push_back({{}, kShareOfBounds});
   }
   return scenarios;
-}
-
-Substitution AimOf(const Structure& stage) {
-  std::vector<Expr> sizes;
-  AppendSizes(stage, sizes);
-  return TypicalSettings(sizes).back();
 }
 
 Structure AtSizes(Structure stage, const Substitution& sizes) {

@@ -15,18 +15,15 @@ namespace kiln {
 
 struct Scenario {
   Substitution sizes;
-  // What a cycle at these sizes adds to the cost of a schedule, which is in
-  // cycles at the bounds. A slowdown by some percent weighs the same whether
-  // calls are short or long.
-  double weight = 1;
+  // How much a slowdown by some percent counts here. All add up to 1.
+  double share = 1;
+  // How many times more work there is at the bounds.
+  double scale = 1;
 };
 
-// The typical sizes, or a spread below the bound for a size that has none, and
-// for a little the bounds. None if the extents of `graph` are fixed.
+// The likely settings of the sizes, the largest first, and for a little the
+// bounds. None if the extents of `graph` are fixed.
 std::vector<Scenario> ScenariosOf(const StageGraph& graph);
-
-// The largest typical values of the sizes in the extents of `stage`.
-Substitution AimOf(const Structure& stage);
 
 // These have the extents and shapes that `sizes` give. Variables keep their
 // limits, so that rules still know which extents vary.

@@ -6,6 +6,7 @@
 #include <memory>
 #include <ranges>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "ir/index.h"
@@ -93,6 +94,38 @@ int SlidingAxis(const StageGraph& graph, const Cluster& cluster) {
   return axis;
 }
 
+// What a register tile of the same form as `like` costs among `choices`, which
+// are sorted and leave out the forms that suit their sizes worst.
+double CyclesLike(const std::vector<LoopChoice>& choices,
+                  const LoopChoice& like) {
+  const auto form = [](const LoopChoice& c) {
+    return std::tie(c.vector, c.lanes, c.vectors, c.rows, c.panels_outside);
+  };
+  const auto found = std::ranges::find(choices, form(like), form);
+  return found != choices.end() ? found->cycles : 1.5 * choices.front().cycles;
+}
+
+// A stage's sorted choices in one scenario.
+struct Outlook {
+  double share = 1;
+  std::vector<LoopChoice> choices;
+};
+
+// The choices of the first outlook, by how far they fall short in all.
+std::vector<LoopChoice> Compromises(const std::vector<Outlook>& outlooks) {
+  std::vector<LoopChoice> choices = outlooks.front().choices;
+  const double least = choices.front().cycles;
+  for (LoopChoice& choice : choices) {
+    choice.cycles *= outlooks.front().share;
+    for (const auto& [share, there] : outlooks | std::views::drop(1)) {
+      choice.cycles +=
+          share * least * CyclesLike(there, choice) / there.front().cycles;
+    }
+  }
+  std::ranges::stable_sort(choices, {}, &LoopChoice::cycles);
+  return choices;
+}
+
 }  // namespace
 
 std::vector<LoopChoice> SortedChoices(const LoopRequest& request) {
@@ -105,10 +138,16 @@ std::vector<LoopChoice> SortedChoices(const LoopRequest& request) {
   return choices;
 }
 
-std::vector<LoopChoice> TypicalChoices(const LoopRequest& request) {
-  const Structure stage = AtSizes(request.stage, AimOf(request.stage));
-  return SortedChoices(
-      {stage, Within(request.tile, stage), request.machine, request.sliding});
+std::vector<LoopChoice> TypicalChoices(const LoopRequest& request,
+                                       const StageGraph& graph) {
+  std::vector<Outlook> outlooks;
+  for (const Scenario& scenario : ScenariosOf(graph)) {
+    const Structure stage = AtSizes(request.stage, scenario.sizes);
+    outlooks.push_back(
+        {scenario.share, SortedChoices({stage, Within(request.tile, stage),
+                                        request.machine, request.sliding})});
+  }
+  return outlooks.empty() ? SortedChoices(request) : Compromises(outlooks);
 }
 
 Pass EstimatePass(const Task& task, const Machine& machine, double cycles,
@@ -144,7 +183,9 @@ struct Tiler::Sized {
   Sized(const Tiler& outer, const Scenario& at)
       : scenario(at),
         graph(AtSizes(outer.graph_, at.sizes)),
-        tiler(graph, outer.machine_, {}) {}
+        tiler(graph, outer.machine_, {}) {
+    tiler.cheapest_only_ = false;
+  }
 
   Scenario scenario;
   StageGraph graph;
@@ -171,19 +212,26 @@ Tiler::Tiler(const StageGraph& graph, const Machine& machine,
   }
 }
 
-double Tiler::LoopCycles(int stage, const Footprint& tile, int sliding) {
+const std::vector<LoopChoice>& Tiler::Choices(int stage, const Footprint& tile,
+                                              int sliding) {
   std::vector<int64_t> key = {stage, sliding};
   for (const Reach& r : tile) {
     key.insert(key.end(), {r.source, r.step, r.first, r.last});
   }
-  const auto [it, fresh] = loop_cycles_.try_emplace(std::move(key));
-  if (fresh) {
-    it->second = SortedChoices({graph_.stages[stage], tile, machine_, sliding,
-                                /*cheapest_only=*/true})
-                     .front()
-                     .cycles;
+  std::vector<LoopChoice>& choices = choices_[key];
+  if (!choices.empty()) return choices;
+  std::vector<Outlook> outlooks;
+  for (const auto& sized : scenarios_) {
+    outlooks.push_back(
+        {sized->scenario.share,
+         sized->tiler.Choices(stage, Within(tile, sized->graph.stages[stage]),
+                              sliding)});
   }
-  return it->second;
+  choices = outlooks.empty()
+                ? SortedChoices({graph_.stages[stage], tile, machine_, sliding,
+                                 cheapest_only_})
+                : Compromises(outlooks);
+  return choices;
 }
 
 // Only a contraction has the arithmetic to hide most of a wait for memory.
@@ -285,19 +333,34 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
 }
 
 void Tiler::EstimateScenarios(Tiling& tiling) {
+  std::vector<LoopChoice> loops;
+  double buffers = 0;
+  for (const Member& member : tiling.cluster.members) {
+    loops.push_back(
+        Choices(member.stage, tiling.SteadyTile(member), tiling.sliding)[0]);
+    if (member.role != Role::kAttached) continue;
+    const Structure& stage = graph_.stages[member.stage];
+    buffers +=
+        stage.stores[0].bytes() *
+        Elements({member.tile.begin(), member.tile.begin() + stage.axes});
+  }
   tiling.cycles = 0;
   tiling.parallel = false;
   for (const auto& sized : scenarios_) {
+    const auto& [sizes, share, scale] = sized->scenario;
     Tiling there = tiling;
-    there.cluster =
-        Within(std::move(there.cluster), sized->graph, sized->scenario.sizes);
-    sized->tiler.Estimate(there);
-    tiling.cycles += sized->scenario.weight * there.cycles;
+    there.cluster = Within(std::move(there.cluster), sized->graph, sizes);
+    sized->tiler.Estimate(there, loops);
+    tiling.cycles += share * scale * there.cycles;
     tiling.parallel |= there.parallel;
   }
+  // A tile's buffers are laid out for the bounds, in every thread's slot, so
+  // even a small call is spread over all of their pages.
+  tiling.cycles *=
+      1 + 0.03 * std::log2(std::max(buffers / Real(machine_.l2_bytes), 1.0));
 }
 
-void Tiler::Estimate(Tiling& tiling) {
+void Tiler::Estimate(Tiling& tiling, const std::vector<LoopChoice>& like) {
   if (!scenarios_.empty()) return EstimateScenarios(tiling);
   const Cluster& cluster = tiling.cluster;
   const Structure& sink = graph_.stages[cluster.members.front().stage];
@@ -316,9 +379,13 @@ void Tiler::Estimate(Tiling& tiling) {
     const Footprint steady = tiling.SteadyTile(member);
     const double warm_up =
         (Elements(member.tile) / Elements(steady) - 1) / Real(tiling.strip);
-    each += kStageCycles + LoopCycles(member.stage, steady, tiling.sliding) *
-                               (tiling.Slides(member) ? 1 + warm_up : 1) *
-                               member.share;
+    const auto& choices = Choices(member.stage, steady, tiling.sliding);
+    const double loops =
+        like.empty()
+            ? choices.front().cycles
+            : CyclesLike(choices, like[&member - cluster.members.data()]);
+    each += kStageCycles +
+            loops * (tiling.Slides(member) ? 1 + warm_up : 1) * member.share;
   }
   tiling.cycles = each * Real(cluster.tiles());
   const Pass pass = OnThreads(tiling.cycles, units, ragged);

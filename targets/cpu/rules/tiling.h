@@ -42,19 +42,21 @@ class Tiler {
   std::vector<Tiling> Search(const std::vector<bool>& open, int sink);
 
  private:
-  // Of the cheapest way to run `stage` over `tile`.
-  double LoopCycles(int stage, const Footprint& tile, int sliding);
   // The same task at some values of its run-time sizes.
   struct Sized;
 
   Tiler(const StageGraph& graph, const Machine& machine,
         const std::vector<Scenario>& scenarios);
 
+  // The ways to run `stage` over `tile`, cheapest first.
+  const std::vector<LoopChoice>& Choices(int stage, const Footprint& tile,
+                                         int sliding);
   std::vector<Tiling> Descend(const std::vector<bool>& open, int sink,
                               Appetite appetite);
   Tiling Evaluate(const std::vector<bool>& open, int sink,
                   const std::vector<int64_t>& sizes, Appetite appetite);
-  void Estimate(Tiling& tiling);
+  // Members take their cheapest loops, or those `like` the given ones.
+  void Estimate(Tiling& tiling, const std::vector<LoopChoice>& like = {});
   void EstimateScenarios(Tiling& tiling);
   bool HidesWaits(const Cluster& cluster) const;
   double FetchCycles(const Cluster& cluster,
@@ -66,7 +68,9 @@ class Tiler {
   const Machine& machine_;
   std::map<std::string, const Stream*> streams_;  // one for each tensor
   double outside_bytes_ = 0;  // of the task's inputs, weights and outputs
-  std::map<std::vector<int64_t>, double> loop_cycles_;
+  // False in a scenario, whose cheapest loops may not suit the others.
+  bool cheapest_only_ = true;
+  std::map<std::vector<int64_t>, std::vector<LoopChoice>> choices_;
   std::map<int, std::vector<Tiling>> alone_;
   std::vector<std::shared_ptr<Sized>> scenarios_;
 };
@@ -82,8 +86,9 @@ Pass EstimatePass(const Task& task, const Machine& machine, double cycles,
 
 // MapChoices or FoldChoices, cheapest first.
 std::vector<LoopChoice> SortedChoices(const LoopRequest& request);
-// Likewise, with run-time sizes at their largest typical values.
-std::vector<LoopChoice> TypicalChoices(const LoopRequest& request);
+// Likewise, by their cost over the scenarios of `graph`, the stage's task.
+std::vector<LoopChoice> TypicalChoices(const LoopRequest& request,
+                                       const StageGraph& graph);
 
 }  // namespace kiln::cpu
 

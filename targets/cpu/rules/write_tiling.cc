@@ -74,7 +74,8 @@ class TilingWriter {
   }
 
   void ChooseLoops(Part& part) {
-    const std::vector<LoopChoice> choices = TypicalChoices(RequestOf(part));
+    const std::vector<LoopChoice> choices =
+        TypicalChoices(RequestOf(part), graph_);
     std::vector<double> costs;
     for (size_t i = 0; i < std::min(choices.size(), kMostLoopChoices); ++i) {
       costs.push_back(choices[i].cycles *
@@ -123,7 +124,7 @@ class TilingWriter {
     const Structure total = StructureOf(graph_.stages[part.member->stage].name);
     const Footprint whole = WholeFootprint(total);
     const LoopRequest request = {total, whole, machine_};
-    WriteLoops(request, TypicalChoices(request).front(),
+    WriteLoops(request, TypicalChoices(request, graph_).front(),
                writer_.LoopsOf(total.name), "", writer_);
   }
 
