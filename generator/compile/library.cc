@@ -66,7 +66,8 @@ void AddProgram(Program program, const Target& target, FunctionInfo& info,
   it->programs.push_back(std::move(program));
 }
 
-absl::Status CheckEmbeddedBytes(const CompiledLibrary& library, int64_t limit) {
+absl::Status CheckEmbeddedBytes(const CompiledLibrary& library) {
+  constexpr int64_t kLimit = int64_t{1} << 30;
   cpu::ConstantPool pool;
   const auto add = [&](const Program& program) {
     for (const Array& constant : program.constants) pool.Add(constant);
@@ -77,10 +78,10 @@ absl::Status CheckEmbeddedBytes(const CompiledLibrary& library, int64_t limit) {
   for (const cuda::Variant& variant : library.device.variants) {
     std::ranges::for_each(variant.programs, add);
   }
-  if (pool.bytes() <= limit) return absl::OkStatus();
+  if (pool.bytes() <= kLimit) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       "the constants take ", CeilDiv(pool.bytes(), 1 << 20),
-      " MiB, and an object may embed ", limit >> 20, " MiB; ",
+      " MiB, and an object may embed ", kLimit >> 20, " MiB; ",
       library.info.weights_layout
           ? "weights_mode = \"external\" moves only those that come from "
             "weights and initializers"
@@ -135,7 +136,7 @@ absl::StatusOr<CompiledLibrary> LowerLibrary(Job& job, CompileOptions options) {
 absl::StatusOr<CompiledLibrary> CompileLibrary(Job& job,
                                                const CompileOptions& options) {
   ABSL_ASSIGN_OR_RETURN(CompiledLibrary library, LowerLibrary(job, options));
-  ABSL_RETURN_IF_ERROR(CheckEmbeddedBytes(library, options.max_embedded_bytes));
+  ABSL_RETURN_IF_ERROR(CheckEmbeddedBytes(library));
   if (library.device.variants.empty()) return library;
   ABSL_ASSIGN_OR_RETURN(cuda::Code code,
                         cuda::GenerateCode(library.device, options.tools));

@@ -1,7 +1,6 @@
 #ifndef KILN_GENERATOR_COMPILE_LIBRARY_H_
 #define KILN_GENERATOR_COMPILE_LIBRARY_H_
 
-#include <cstdint>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -20,8 +19,6 @@ struct CompileOptions {
   cuda::Tools tools = {};
   // Of the object, where no CPU target decides it.
   cpu::Architecture architecture = cpu::Architecture::kX86;
-  // More constants than this in the object are an error.
-  int64_t max_embedded_bytes = int64_t{1} << 30;
 };
 
 // Everything that `kiln compile` writes follows from this.
@@ -38,6 +35,7 @@ struct CompiledLibrary {
 absl::StatusOr<CompiledLibrary> LowerLibrary(Job& job, CompileOptions options);
 
 // Also assembles the fatbin, and adds it and its entry points to `code`.
+// More than 1 GiB of constants in the object is an error.
 absl::StatusOr<CompiledLibrary> CompileLibrary(Job& job,
                                                const CompileOptions& options);
 

@@ -12,6 +12,7 @@
 #include "ir/schedule/carry.h"
 #include "targets/common/rules/cluster.h"
 #include "targets/common/rules/inlining.h"
+#include "targets/common/rules/merge_rows.h"
 #include "targets/common/rules/structure.h"
 #include "targets/common/rules/writer.h"
 #include "targets/cuda/lower.h"
@@ -199,6 +200,7 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
   std::set<std::string> seen;
   const auto propose = [&](ScheduleWriter writer) {
     InlineIntoEpilogues(writer, kImpossible, TotalsOfChunks(writer.plan()));
+    MergeRows(writer);
     if (!seen.insert(TextOf(writer.schedule())).second) return;
     Search search(std::move(writer), machine, count + kSpares);
     std::ranges::move(search.Best(), std::back_inserter(proposed));
