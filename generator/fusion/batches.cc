@@ -1,6 +1,7 @@
 #include "generator/fusion/batches.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <numeric>
@@ -38,6 +39,16 @@ std::vector<Expr> BatchOf(const Stage& stage) {
     batch.clear();
   }
   return batch;
+}
+
+// Whether `stage` writes or reads anything with axes beyond its batch. If not,
+// it is a map over long rows, as the residual sums of a deep model are.
+bool HasMatrix(const Stage& stage) {
+  const size_t rank = BatchOf(stage).size();
+  return stage.axes.size() > rank ||
+         std::ranges::any_of(stage.reads(), [&](Expr read) {
+           return read.args().size() > rank;
+         });
 }
 
 // A product of small matrices, one of which is not the same for all the batch,
@@ -99,7 +110,7 @@ std::vector<int> FindBatchedChains(const std::vector<Node>& nodes) {
   }
   std::vector<int> weight(count);
   for (int i = 0; i < count; ++i) {
-    if (stages[i] == nullptr) continue;
+    if (stages[i] == nullptr || !HasMatrix(*stages[i])) continue;
     weight[root(i)] += IsSmallProduct(*stages[i]) ? kManyStages : 1;
   }
   std::vector<int> chains(count);
