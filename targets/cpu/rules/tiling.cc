@@ -105,6 +105,30 @@ double CyclesLike(const std::vector<LoopChoice>& choices,
   return found != choices.end() ? found->cycles : 1.5 * choices.front().cycles;
 }
 
+// SortedChoices, for a scenario. It may have so few rows that fetching the
+// weights is much of the work, and only a loop over panels can prefetch those
+// that its tile needs next.
+std::vector<LoopChoice> ScenarioChoices(const LoopRequest& request) {
+  constexpr double kCyclesPerAwaitedByte = 1.0 / 20;
+  const Structure& stage = request.stage;
+  std::vector<LoopChoice> choices = SortedChoices(request);
+  for (LoopChoice& choice : choices) {
+    // An edge that is known only at run time is transposed lane by lane.
+    if (stage.kind == StageKind::kMap && !choice.rows.empty() &&
+        !stage.vars[choice.vector].arg(0).AsInt()) {
+      choice.cycles *= 1.25;
+    }
+    for (const int i : choice.packed) {
+      const Stream& read = stage.reads[i];
+      if (!read.constant || choice.panels_outside) continue;
+      choice.cycles += kCyclesPerAwaitedByte * read.bytes() *
+                       Elements(FootprintOf(stage, read, request.tile));
+    }
+  }
+  std::ranges::stable_sort(choices, {}, &LoopChoice::cycles);
+  return choices;
+}
+
 // A stage's sorted choices in one scenario.
 struct Outlook {
   double share = 1;
@@ -144,8 +168,8 @@ std::vector<LoopChoice> TypicalChoices(const LoopRequest& request,
   for (const Scenario& scenario : ScenariosOf(graph)) {
     const Structure stage = AtSizes(request.stage, scenario.sizes);
     outlooks.push_back(
-        {scenario.share, SortedChoices({stage, Within(request.tile, stage),
-                                        request.machine, request.sliding})});
+        {scenario.share, ScenarioChoices({stage, Within(request.tile, stage),
+                                          request.machine, request.sliding})});
   }
   return outlooks.empty() ? SortedChoices(request) : Compromises(outlooks);
 }
@@ -184,7 +208,7 @@ struct Tiler::Sized {
       : scenario(at),
         graph(AtSizes(outer.graph_, at.sizes)),
         tiler(graph, outer.machine_, {}) {
-    tiler.cheapest_only_ = false;
+    tiler.is_scenario_ = true;
   }
 
   Scenario scenario;
@@ -227,10 +251,11 @@ const std::vector<LoopChoice>& Tiler::Choices(int stage, const Footprint& tile,
          sized->tiler.Choices(stage, Within(tile, sized->graph.stages[stage]),
                               sliding)});
   }
-  choices = outlooks.empty()
-                ? SortedChoices({graph_.stages[stage], tile, machine_, sliding,
-                                 cheapest_only_})
-                : Compromises(outlooks);
+  const LoopRequest request = {graph_.stages[stage], tile, machine_, sliding,
+                               /*cheapest_only=*/!is_scenario_};
+  choices = !outlooks.empty() ? Compromises(outlooks)
+            : is_scenario_    ? ScenarioChoices(request)
+                              : SortedChoices(request);
   return choices;
 }
 
@@ -429,8 +454,16 @@ std::vector<Tiling> Tiler::Descend(const std::vector<bool>& open, int sink,
   std::vector<int64_t> whole(stage.extents.begin(),
                              stage.extents.begin() + stage.axes);
   for (int64_t& size : whole) size = std::max<int64_t>(size, 1);
-  for (const bool forwards : {true, false}) {
-    std::vector<int64_t> best = whole;
+  std::vector<std::pair<std::vector<int64_t>, bool>> starts = {{whole, true},
+                                                               {whole, false}};
+  // From above, a cost over several sizes stops at tiles too large to fuse.
+  if (!scenarios_.empty() && stage.axes > 1 && stage.ordered < 0 &&
+      stage.kind != StageKind::kScatter) {
+    std::vector<int64_t> line(stage.axes, 1);
+    line.back() = whole.back();
+    starts.emplace_back(std::move(line), true);
+  }
+  for (auto& [best, forwards] : starts) {
     double least = cost(best);
     for (int round = 0; round < 3 && stage.kind != StageKind::kScatter;
          ++round) {

@@ -68,8 +68,7 @@ class Tiler {
   const Machine& machine_;
   std::map<std::string, const Stream*> streams_;  // one for each tensor
   double outside_bytes_ = 0;  // of the task's inputs, weights and outputs
-  // False in a scenario, whose cheapest loops may not suit the others.
-  bool cheapest_only_ = true;
+  bool is_scenario_ = false;  // of another Tiler
   std::map<std::vector<int64_t>, std::vector<LoopChoice>> choices_;
   std::map<int, std::vector<Tiling>> alone_;
   std::vector<std::shared_ptr<Sized>> scenarios_;
