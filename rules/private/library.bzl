@@ -79,7 +79,7 @@ def _kernel_info(ctx, cc):
     )
 
 def command_action(ctx, kernel, command, targets, extra, databases = None):
-    """Returns the keyword arguments that the actions of all commands share.
+    """Describes an action that runs the generator.
 
     Args:
       ctx: the context of a rule that uses the generator's toolchain.
@@ -88,6 +88,9 @@ def command_action(ctx, kernel, command, targets, extra, databases = None):
       targets: the names for `--target`.
       extra: more flags, as KernelInfo holds them.
       databases: files to use in place of the library's.
+
+    Returns:
+      The keyword arguments that the actions of all commands share.
     """
     args = ctx.actions.args().add(command)
     words = flags("database", databases or kernel.databases) + flags("target", targets) + extra
