@@ -209,7 +209,7 @@ std::vector<Flag> RunFlags(Flags& f) {
                 *f.seconds >= 0 && *f.seconds <= kMostSeconds;
        }},
       {"task", "RE2", "tune: only the tasks with matching names", Into(f.task)},
-      {"import", "FILE",
+      {"import_records", "FILE",
        "tune: store these records, and search for none; repeatable",
        Into(f.imports)},
       {"shard", "I/N", "tune: only share I of N, counting from 0",

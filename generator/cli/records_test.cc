@@ -164,10 +164,13 @@ TEST_F(Records, ImportedRecordsReplaceFasterOnes) {
   Write("d.jsonl", timed("0.25"));
   Write("shard0", timed("0.5"));
   Write("shard1", "");
-  Kiln("tune k.kiln --database=d.jsonl --import=shard0 --import=shard1");
+  Kiln(
+      "tune k.kiln --database=d.jsonl --import_records=shard0 "
+      "--import_records=shard1");
   EXPECT_EQ(Read("d.jsonl"), timed("0.5"));
-  EXPECT_TRUE(Has(Refusal("tune k.kiln --target=sm_80 --out=. --import=shard0"),
-                  "shard0:1: error: no --target is "));
+  EXPECT_TRUE(
+      Has(Refusal("tune k.kiln --target=sm_80 --out=. --import_records=shard0"),
+          "shard0:1: error: no --target is "));
 }
 
 TEST_F(Records, UselessRecordsAreReportedAndPruned) {

@@ -81,7 +81,7 @@ def _tune_impl(ctx):
         fail("tune_shards is {}; it must be positive".format(ctx.attr.shards))
     kernel = ctx.attr.library[KernelInfo]
     shards = _tune_shards(ctx) if ctx.attr.shards else []
-    extra = flags("import", shards) if shards else [("", flag) for flag in ctx.attr.flags]
+    extra = flags("import_records", shards) if shards else [("", flag) for flag in ctx.attr.flags]
 
     # Only files of this source tree can take the new records.
     paths = [
