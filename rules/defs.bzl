@@ -1,6 +1,6 @@
 """kiln's rules. docs/rule.md is checked against the docstrings here."""
 
-load("//rules/private:commands.bzl", "kernel_bench", "kernel_pack", "kernel_test", "kernel_tune")
+load("//rules/private:commands.bzl", "kernel_bench", "kernel_pack", "kernel_report", "kernel_test", "kernel_tune")
 load("//rules/private:library.bzl", "kernel_library", "kernel_weights")
 
 # Attributes that every rule has, and that a library hands on to its companions.
@@ -110,6 +110,7 @@ def tensor_kernel_library(
     if test:
         kernel_test(name = name + ".test", tags = tags, **(common | sample))
     kernel_bench(name = name + ".bench", tags = manual, **(common | sample))
+    kernel_report(name = name + ".report", tags = manual, **(common | sample))
     workers = {"exec_properties": (kwargs.get("exec_properties") or {}) | tune_exec_properties}
     kernel_tune(name = name + ".tune", flags = tune_args, shards = tune_shards, tags = manual, **(common | workers))
     if external:

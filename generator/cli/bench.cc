@@ -2,7 +2,6 @@
 #include <map>
 #include <ostream>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -10,26 +9,20 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "generator/cli/commands.h"
-#include "generator/cli/flags.h"
+#include "generator/cli/measure.h"
 #include "generator/cli/samples.h"
 #include "generator/compile/job.h"
 #include "generator/compile/scheduler.h"
 #include "generator/compile/target.h"
-#include "generator/run/call.h"
 #include "generator/run/executable.h"
 #include "generator/run/timing.h"
-#include "generator/worker/harness.h"
-#include "generator/worker/replay.h"
 #include "ir/graph.h"
 #include "ir/program.h"
 #include "ir/task.h"
 #include "ir/visit.h"
-#include "runtime/kiln_abi.h"
 
 namespace kiln {
 namespace {
-
-constexpr double kDefaultSeconds = 1;
 
 std::string Rate(double flops, double seconds) {
   if (flops == 0 || seconds == 0) return "";
@@ -39,48 +32,22 @@ std::string Rate(double flops, double seconds) {
 absl::Status Bench(const Invocation& invocation, Job& job,
                    const Samples& samples, const Function& function,
                    const Target& target) {
-  const Flags& flags = invocation.flags;
   std::ostream& out = invocation.out;
   const std::string subject =
       absl::StrCat(function.name, " on ", target.name());
-  if (!RunsHere(target)) {
-    out << subject << ": SKIPPED: this machine cannot run it\n";
+  Program program;
+  if (RunsHere(target)) {
+    ABSL_ASSIGN_OR_RETURN(program, job.Compile(function, target));
+  }
+  if (const std::string why = WhyNotTimed(program, target); !why.empty()) {
+    out << subject << ": SKIPPED: " << why << "\n";
     return absl::OkStatus();
   }
-  ABSL_ASSIGN_OR_RETURN(const Program program, job.Compile(function, target));
-  if (const std::string symbol = MissingExtern(program); !symbol.empty()) {
-    out << subject << ": SKIPPED: it calls `" << symbol
-        << "`; name its library with --load\n";
-    return absl::OkStatus();
-  }
-
   const Substitution sizes = samples.Sizes(function).front();
   ABSL_ASSIGN_OR_RETURN(
-      const Arguments arguments,
-      Arguments::Bind(function, samples.Inputs(function, sizes), sizes));
-  const CallData data = arguments.ToCallData(target.gpu());
-  Harness harness(data);
-  const kiln_context context = SharedPool(flags.threads.value_or(0));
-  const bool whole = program.actions.size() == 1 &&
-                     std::holds_alternative<KernelCall>(program.actions[0].op);
-  const double budget =
-      flags.seconds.value_or(kDefaultSeconds) / (whole ? 1 : 2);
-  const LoadOptions options{.tools = flags.library.tools};
-
-  ABSL_ASSIGN_OR_RETURN(const Executable executable,
-                        Executable::Load(function, program, target, options));
-  const Outcome timed =
-      target.gpu() ? TimeReplay(data, executable.code())
-                   : harness.Fastest(executable.code(), &context, budget);
-  ABSL_RETURN_IF_ERROR(StatusOf(timed));
-  const double total = timed.seconds;
-  std::vector<ActionTime> times;
-  if (whole) {
-    times = {{std::get<KernelCall>(program.actions[0].op).task, total, 1}};
-  } else {
-    ABSL_ASSIGN_OR_RETURN(times, TimeActions(function, program, target, options,
-                                             harness, &context, budget));
-  }
+      (const auto [total, times, conditions]),
+      TimeFunction(invocation.flags, function, program, target,
+                   samples.Inputs(function, sizes), sizes));
 
   std::map<std::string, const Task*> tasks;
   for (const Task* task : job.graph(function, target).tasks()) {
@@ -105,13 +72,8 @@ absl::Status Bench(const Invocation& invocation, Job& job,
         Rate(flops, seconds),
         task ? Name(job.scheduler.Choose(*task, target).source) : "");
   }
-  out << subject << DescribeSizes(sizes);
-  if (!target.gpu()) {
-    out << ", " << context.threads
-        << (context.threads == 1 ? " thread" : " threads");
-  }
-  out << ": " << FormatSeconds(total) << (total_flops > 0 ? ", " : "")
-      << Rate(total_flops, total) << "\n"
+  out << subject << conditions << ": " << FormatSeconds(total)
+      << (total_flops > 0 ? ", " : "") << Rate(total_flops, total) << "\n"
       << rows << std::flush;
   return absl::OkStatus();
 }

@@ -50,6 +50,8 @@ constexpr Command kCommands[] = {
     {"show", "SRC... --stage=S", "print a stage of the pipeline", ShowCommand},
     {"check", "SRC...", "compare with the reference", CheckCommand},
     {"bench", "SRC...", "time each function and task", BenchCommand},
+    {"report", "SRC... --out=F.html",
+     "write a page of tasks, schedules and times", ReportCommand},
     {"tune", "SRC... --database=F --seconds=N", "search for faster schedules",
      TuneCommand},
     {"db list", "FILE...", "print the records", DbListCommand},

@@ -115,6 +115,28 @@ TEST_F(Cli, ShowsEveryStageForCpuAndCuda) {
   }
 }
 
+TEST_F(Cli, ReportsTasksSchedulesAndTimes) {
+  Write("k.kiln", R"(
+func f(x: f32[2, 64], a: f32[64, 64]) -> (y, z) {
+  y = relu(x @ a)
+  z = sort(y @ a) @ a @ a @ a
+})");
+  Write("<b>.schedule", "schedule \"f/y\" {\n  vectorize(y.j)\n}\n");
+  Kiln("report k.kiln --schedules='<b>.schedule' --seconds=0 --out=r.html");
+  const std::string page = Read("r.html");
+  EXPECT_TRUE(Has(page, "&lt;b&gt;.schedule:1"));
+  EXPECT_FALSE(Has(page, "<b>"));
+  EXPECT_TRUE(Has(page, "vectorize(y.j)"));
+  EXPECT_TRUE(Has(page, "No record has its key"));
+  EXPECT_TRUE(Has(page, R"(class="edge")"));
+  EXPECT_TRUE(Has(page, "Not timed: --seconds is 0"));
+
+  Kiln("report k.kiln --seconds=0.01 --threads=1 --out=r.html");
+  EXPECT_TRUE(Has(Read("r.html"), "100% of the time"));
+  EXPECT_TRUE(Has(Read("r.html"), R"(class="dot default")"));
+  EXPECT_TRUE(Has(Refusal("report k.kiln"), "needs --out"));
+}
+
 TEST_F(Cli, ChecksRunTimeSizesAndInoutsOnEveryKindOfTarget) {
   Write("k.kiln", R"(
 param T <= 64

@@ -34,6 +34,7 @@ absl::Status PackCommand(const Invocation& invocation);
 absl::Status ShowCommand(const Invocation& invocation);
 absl::Status CheckCommand(const Invocation& invocation);
 absl::Status BenchCommand(const Invocation& invocation);
+absl::Status ReportCommand(const Invocation& invocation);
 absl::Status TuneCommand(const Invocation& invocation);
 absl::Status DbListCommand(const Invocation& invocation);
 absl::Status DbVerifyCommand(const Invocation& invocation);

@@ -159,7 +159,7 @@ std::vector<Flag> OutputFlags(Flags& f) {
   return {
       {"name", "N", "compile: names the files and the namespace",
        Into(f.library.names.name)},
-      {"out", "PATH", "compile, tune: a folder; pack, db merge: a file",
+      {"out", "PATH", "compile, tune: a folder; pack, report, db merge: a file",
        Into(f.out)},
       {"runtime", "", "compile: also write the runtime's sources",
        Into(f.runtime)},
@@ -203,7 +203,7 @@ std::vector<Flag> RunFlags(Flags& f) {
        [&](const std::string& text) {
          return ParseThreads(text, f.threads.emplace());
        }},
-      {"seconds", "SECONDS", "bench: for each function; tune: in all",
+      {"seconds", "SECONDS", "bench, report: for each function; tune: in all",
        [&](const std::string& text) {
          return absl::SimpleAtod(text, &f.seconds.emplace()) &&
                 *f.seconds >= 0 && *f.seconds <= kMostSeconds;

@@ -1,4 +1,4 @@
-"""A library's `.test`, `.bench`, `.tune` and `.pack`: scripts that run the generator on its sources."""
+"""A library's `.test`, `.bench`, `.report`, `.tune` and `.pack`: scripts that run the generator on its sources."""
 
 load(":generator.bzl", "TOOLCHAIN_TYPE")
 load(":library.bzl", "KernelInfo", "command_action", "flags")
@@ -25,11 +25,11 @@ def _script(ctx, command, extra, files = [], raw = []):
         kernel.generator.runfiles,
     ]))]
 
-def _run_on_samples(ctx, name):
+def _run_on_samples(ctx, name, raw = []):
     kernel = ctx.attr.library[KernelInfo]
     extra = flags("weights", kernel.weights) + flags("database", kernel.databases) + flags("load", kernel.externs) + flags("input", ctx.files.inputs)
     extra += flags("size", ["{}={}".format(*item) for item in ctx.attr.sizes.items()])
-    return _script(ctx, name, extra, kernel.weights + kernel.databases + kernel.externs + ctx.files.inputs)
+    return _script(ctx, name, extra, kernel.weights + kernel.databases + kernel.externs + ctx.files.inputs, raw)
 
 _ATTRS = {"library": attr.label(providers = [KernelInfo])}
 _SAMPLE_ATTRS = _ATTRS | {
@@ -40,6 +40,12 @@ _SAMPLE_ATTRS = _ATTRS | {
 kernel_test = rule(lambda ctx: _run_on_samples(ctx, "check"), attrs = _SAMPLE_ATTRS, test = True)
 
 kernel_bench = rule(lambda ctx: _run_on_samples(ctx, "bench"), attrs = _SAMPLE_ATTRS, executable = True)
+
+def _report_impl(ctx):
+    page = '--out="${BUILD_WORKING_DIRECTORY:-.}"/' + _quote(ctx.label.name + ".html")
+    return _run_on_samples(ctx, "report", [page])
+
+kernel_report = rule(_report_impl, attrs = _SAMPLE_ATTRS, executable = True)
 
 def _whole_machine(_os, _inputs):
     return {"cpu": 1024}
