@@ -14,6 +14,23 @@ namespace {
 constexpr int64_t kMostRowsApart = 4096;
 constexpr char kPart[] = "chunk";
 
+// `stage`, and then each map of its shape that alone reads the one before.
+std::vector<int> WithEpilogue(const StageGraph& graph, int stage) {
+  std::vector<int> stages = {stage};
+  while (graph.readers[stage].size() == 1) {
+    const Structure& from = graph.stages[stage];
+    stage = graph.readers[stage][0];
+    const Structure& map = graph.stages[stage];
+    if (map.kind != StageKind::kMap || graph.is_output[stage] ||
+        graph.stays_whole[stage] ||
+        map.stores[0].tensor.shape != from.stores[0].tensor.shape) {
+      break;
+    }
+    stages.push_back(stage);
+  }
+  return stages;
+}
+
 // The length of the blocks of `axis` that readers take as wholes, or 0.
 int64_t BlockLength(const StageGraph& graph, int stage, int axis) {
   int64_t length = 0;
@@ -147,12 +164,13 @@ void StackBlocks(ScheduleWriter& writer) {
         graph.keeps_its_loops[i]) {
       continue;
     }
+    const std::vector<int> passed = WithEpilogue(graph, i);
     for (int axis = 0; axis < stage.axes; ++axis) {
-      const int64_t length = BlockLength(graph, i, axis);
+      const int64_t length = BlockLength(graph, passed.back(), axis);
       if (length > 0 &&
           writer.Add("stack", {writer.LoopsOf(stage.name)[axis], length},
                      {writer.Fresh("blocks")})) {
-        writer.Add("inline", {stage.name});
+        for (const int j : passed) writer.Add("inline", {graph.stages[j].name});
         break;
       }
     }
