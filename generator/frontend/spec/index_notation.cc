@@ -242,6 +242,9 @@ absl::StatusOr<DomainAxis> Elaborator::BindBounded(
                  "in `",
                  binder.text, " < n <= 64`");
   }
+  if (ByteSize(bound.type()) < 4) {
+    bound = WithoutWrapping(Expanded(builder_, bound));
+  }
   return DomainAxis{BindIndex(binder.text, limit),
                     CheckedIndex(NeverNegative(bound), limit + 1)};
 }
@@ -340,7 +343,11 @@ Elaborator::Result Elaborator::Reduce(const Syntax& reduction) {
     const Tensors best =
         ArgReduce(builder_, name, stage, value, Cast(PositionType(k.arg(0)), k),
                   *combine == Op::kMax, /*last=*/false);
-    return Cast(DType::kI64, best[1].At(stage.axes));
+    const Expr found = best[1].At(stage.axes);
+    if (!extents[0].node().reads_memory) return Cast(DType::kI64, found);
+    // With nothing to choose from, it would be the combiner's identity.
+    return Cast(DType::kI64, Select(Eq(found, Highest(found.type())),
+                                    Like(found, 0), found));
   }
   Expr result = builder_.AddStage(name, stage)[0].At(stage.axes);
   if (name == "mean") result = result / Cast(result.type(), Product(extents));

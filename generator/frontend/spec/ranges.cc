@@ -147,6 +147,19 @@ bool ProveInRange(Expr index, Expr extent,
   return InRange(index, extent, FactsOf(domain));
 }
 
+Expr WithoutWrapping(Expr value) {
+  if (ByteSize(value.type()) >= 4 ||
+      !(value.Is(Op::kAdd) || value.Is(Op::kSub) || value.Is(Op::kMul))) {
+    return value;
+  }
+  std::vector<Expr> operands = value.args();
+  for (Expr& e : operands) {
+    const bool narrows = e.Is(Op::kCast) && e.arg(0).type() == DType::kIndex;
+    e = Cast(DType::kI64, narrows ? e.arg(0) : WithoutWrapping(e));
+  }
+  return Apply(value.op(), std::move(operands));
+}
+
 Expr NeverNegative(Expr value) {
   if (IsUnsigned(value.type())) return value;
   const Expr wide = Cast(DType::kI64, value);

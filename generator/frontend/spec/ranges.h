@@ -19,6 +19,10 @@ bool ProveInRange(Expr index, Expr extent,
 // The integer `value`, made too large for any CheckedIndex if it is negative.
 Expr NeverNegative(Expr value);
 
+// `value`, with the sums and products that it ends in done in i64 if its type
+// has fewer than 32 bits, so that a position does not wrap.
+Expr WithoutWrapping(Expr value);
+
 struct StrayRead {
   Expr read;
   size_t axis = 0;

@@ -153,7 +153,12 @@ absl::StatusOr<Expr> Elaborator::Position(const Syntax& at, const Value& index,
   ABSL_ASSIGN_OR_RETURN(const Expr value, AsScalar(at, index, DType::kIndex));
   if (value.type() == DType::kIndex) return value;
   if (extent == Index(0)) return Error(at, "this axis is empty");
-  if (value.node().reads_memory) return CheckedIndex(value, extent);
+  if (value.node().reads_memory) {
+    const bool has_index = std::ranges::any_of(
+        Collect(value, Op::kCast),
+        [](Expr cast) { return cast.arg(0).type() == DType::kIndex; });
+    return CheckedIndex(has_index ? WithoutWrapping(value) : value, extent);
+  }
   if (value.Is(Op::kConstant)) return Index(value.integer());
   return CheckedIndex(NeverNegative(value), extent);
 }
