@@ -153,26 +153,33 @@ bool StoresWholeTiles(const Nest& nest, const StorageMap& storage) {
 
 Stmt ResultStore(const Nest& nest, const StorageMap& storage, Expr value,
                  const Substitution& totals) {
-  // Global memory is read at the nearest position. What is on the chip is not,
-  // since each thread then keeps to its own elements.
+  const Stage& stage = nest.planned->stage;
+  const std::vector<Expr> position = nest.AxisValues();
+  Expr inside = Bool(true);
+  for (size_t i = 0; i < position.size(); ++i) {
+    inside = And(inside, Lt(position[i], stage.axes[i].arg(0)));
+  }
+  // Reads are at the nearest position, but each thread keeps to its own
+  // elements on the chip, and in a tensor that it may be writing over.
   value = Rewrite(value, [&](Expr e) {
-    const bool on_chip =
-        e.Is(Op::kRead) &&
-        storage.at(e.name()).buffer().memory != Memory::kGlobal;
-    return on_chip ? Load(storage.at(e.name()).At(
-                         Substitute(e.args(), nest.values)))
-                   : e;
+    if (!e.Is(Op::kRead)) return e;
+    const Storage& source = storage.at(e.name());
+    Access access = source.At(Substitute(e.args(), nest.values));
+    if (source.buffer().memory != Memory::kGlobal) return Load(access);
+    access.mask = inside;
+    return source.tensor().shape == stage.shape() &&
+                   e == source.tensor().At(stage.axes)
+               ? Load(access)
+               : e;
   });
   value = Substitute(LowerValue(value, NearestPosition(nest), storage), totals);
-  const Stage& stage = nest.planned->stage;
   const Storage& result = storage.at(stage.name());
-  const std::vector<Expr> position = nest.AxisValues();
   Access access = result.At(position);
+  access.mask = inside;
   const Expr offset = result.At(stage.axes).index;
   TensorBox box{Load(result.At(std::vector(position.size(), Index(0)))), {}};
   for (size_t i = position.size(); i-- > 0;) {
     const Expr extent = stage.axes[i].arg(0);
-    access.mask = And(access.mask, Lt(position[i], extent));
     if (extent == Index(1) && position[i] == Index(0)) continue;
     box.axes.push_back({extent, *StrideOf(offset, stage.axes[i]), position[i]});
   }
