@@ -117,8 +117,8 @@ absl::StatusOr<CompiledLibrary> LowerLibrary(Job& job, CompileOptions options) {
     }
   }
   // Later cards need PTX that they can compile.
-  if (options.names.cuda &&
-      std::ranges::none_of(library.device.variants, cuda::IsPortable)) {
+  if (!library.device.variants.empty() &&
+      !cuda::ServesLaterCards(library.device.variants)) {
     const Target oldest(cuda::Machines().front());
     for (size_t i = 0; i < job.functions.size(); ++i) {
       ABSL_ASSIGN_OR_RETURN(Program program,

@@ -303,6 +303,19 @@ TEST(WarpgroupsTest, TheEvaluatorNoticesWhatIsDropped) {
   EXPECT_EQ(harmless, 2);
 }
 
+TEST(WarpgroupsTest, ThreadsFenceTheirReadsOfASlot) {
+  const OneTask one(kSquare);
+  Kernel kernel =
+      one.Lower(absl::StrReplaceAll(kWarpgroupSteps, {{"wgmma", "mma"}}),
+                "sm_90")
+          .value();
+  EXPECT_EQ(one.Check(kernel), absl::OkStatus());
+  kernel.body = Without(kernel.body, "fence.proxy.async");
+  EXPECT_TRUE(
+      absl::StrContains(one.Check(kernel).message(),
+                        "races with a read, which needs a proxy fence"));
+}
+
 TEST(WarpgroupsTest, Refusals) {
   const auto refusal = [](std::string_view spec, std::string_view from,
                           std::string_view to, const char* target = "sm_90") {

@@ -40,14 +40,21 @@ bool AsyncWatcher::Knows(int warp, int about, uint32_t time) const {
   return time == 0 || time < warps_[warp].known[about];
 }
 
+bool AsyncWatcher::KnowsOfFence(int warp, int about, uint32_t time) const {
+  if (time == 0) return true;
+  const std::vector<uint32_t>& fences = warps_[about].fences;
+  const auto fence = std::ranges::upper_bound(fences, time);
+  return fence != fences.end() && Knows(warp, about, *fence);
+}
+
 bool AsyncWatcher::HasLanded(int warp, const Cell& cell) const {
   return cell.phases <= At(warps_[warp].known, cell.barrier);
 }
 
-bool AsyncWatcher::KnowsAll(int warp, const std::vector<uint32_t>& reads,
-                            int64_t cell) const {
+bool AsyncWatcher::KnowsOfUnitReads(int warp, int64_t cell) const {
   for (int other = 0; other < std::ssize(warps_); ++other) {
-    if (!Knows(warp, other, reads[cell * warps_.size() + other])) return false;
+    if (!Knows(warp, other, unit_reads_[cell * warps_.size() + other]))
+      return false;
   }
   return true;
 }
@@ -61,7 +68,7 @@ std::string_view AsyncWatcher::Touch(int thread, int64_t address, bool write) {
     thread_reads_[index * warps_.size() + warp] = now_;
     return {};
   }
-  if (cell.readers > 0 || !KnowsAll(warp, unit_reads_, index)) {
+  if (cell.readers > 0 || !KnowsOfUnitReads(warp, index)) {
     return kRacesWithRead;
   }
   cell.written = now_;
@@ -192,12 +199,8 @@ AsyncWatcher::Cell* AsyncWatcher::CellAt(Execution& warp, int64_t address) {
   Cell& cell = cells_[address / kCellBytes];
   const int own = NumberOf(warp);
   if (!HasLanded(own, cell)) warp.Fault(kRacesWithLoad);
-  if (cell.written != 0) {
-    const std::vector<uint32_t>& fences = warps_[cell.writer].fences;
-    const auto fence = std::ranges::upper_bound(fences, cell.written);
-    if (fence == fences.end() || !Knows(own, cell.writer, *fence)) {
-      warp.Fault("races with a write, which needs a proxy fence and a barrier");
-    }
+  if (!KnowsOfFence(own, cell.writer, cell.written)) {
+    warp.Fault("races with a write, which needs a proxy fence and a barrier");
   }
   return &cell;
 }
@@ -214,9 +217,15 @@ void AsyncWatcher::Land(Execution& warp, int64_t address_of_barrier,
   for (int64_t at = address; at < address + bytes; at += kCellBytes) {
     Cell* cell = CellAt(warp, at);
     if (cell == nullptr) return;
-    if (cell->readers > 0 || !KnowsAll(own, unit_reads_, at / kCellBytes) ||
-        !KnowsAll(own, thread_reads_, at / kCellBytes)) {
-      return warp.Fault("races with a read");
+    if (cell->readers > 0 || !KnowsOfUnitReads(own, at / kCellBytes)) {
+      return warp.Fault(kRacesWithRead);
+    }
+    for (int other = 0; other < std::ssize(warps_); ++other) {
+      if (!KnowsOfFence(
+              own, other,
+              thread_reads_[at / kCellBytes * warps_.size() + other])) {
+        return warp.Fault("races with a read, which needs a proxy fence");
+      }
     }
     *cell = {.barrier = barrier->number, .phases = barrier->last_landing};
   }

@@ -99,8 +99,9 @@ class AsyncWatcher final : public BlockWatcher {
   Warp& StateOf(const Execution& warp);
   bool Knows(int warp, int about, uint32_t time) const;
   bool HasLanded(int warp, const Cell& cell) const;
-  bool KnowsAll(int warp, const std::vector<uint32_t>& reads,
-                int64_t cell) const;
+  // Whether it knows of a proxy fence that the other warp made after `time`.
+  bool KnowsOfFence(int warp, int about, uint32_t time) const;
+  bool KnowsOfUnitReads(int warp, int64_t cell) const;
   Cell* CellAt(Execution& warp, int64_t address);
   Barrier* BarrierAt(Execution& warp, int64_t address);
   static void Advance(Barrier& barrier);

@@ -212,6 +212,9 @@ class TableWriter {
     const int size = ByteSize(box.origin.type());
     Address address = call.arguments[argument - arguments.begin()];
     address.offset = address.offset + box.origin.arg(0) * size;
+    Require(Mod(address.offset, kVectorBytes) == Index(0),
+            absl::StrCat(call.task, ": TMA cannot move `", box.origin.name(),
+                         "`, which does not start at a multiple of 16 bytes"));
     WriteAddress(address);
     Put(size, map.integers().back(), box.axes.size());
     for (const BoxAxis& axis : box.axes) {

@@ -62,7 +62,7 @@ constexpr std::string_view kLoadBox = "tma.load";
 constexpr std::string_view kStoreBox = "tma.store";
 // Immediate: how many of this thread's newest kStoreBox may still be reading.
 constexpr std::string_view kWaitForBoxes = "tma.wait_group.read";
-// Lets TMA and wgmma see what this thread has stored to shared memory.
+// Orders this thread's accesses to shared memory before TMA's and wgmma's.
 constexpr std::string_view kFenceProxy = "fence.proxy.async";
 // Operands: a place, and 8 halves. The inverse of kLoadMatrices.
 constexpr std::string_view kStoreMatrices = "stmatrix";

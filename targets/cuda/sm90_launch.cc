@@ -44,4 +44,14 @@ bool IsPortable(const Variant& variant) {
   });
 }
 
+bool ServesLaterCards(const std::vector<Variant>& variants) {
+  const Variant& oldest = *std::ranges::min_element(
+      variants, {}, [](const Variant& v) { return v.machine.capability; });
+  return IsPortable(oldest) &&
+         std::ranges::all_of(EntriesOf(oldest), [](const Entry& entry) {
+           return entry.launch.shared.bytes <=
+                  Machines().front().block_shared_bytes;
+         });
+}
+
 }  // namespace kiln::cuda

@@ -26,6 +26,10 @@ int64_t RegistersAtLaunch(const Stmt& launch);
 // alone, which the tools call sm_90a.
 bool IsPortable(const Variant& variant);
 
+// Whether the oldest of `variants`, whose PTX a fatbin holds, is portable and
+// needs no more shared memory than every card has.
+bool ServesLaterCards(const std::vector<Variant>& variants);
+
 }  // namespace kiln::cuda
 
 #endif  // KILN_TARGETS_CUDA_SM90_LAUNCH_H_

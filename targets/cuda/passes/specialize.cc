@@ -148,6 +148,18 @@ class Workers {
   }
 
  private:
+  // As opposed to only by wgmma, through descriptors.
+  bool IsReadByThreads(const Ring& ring) const {
+    const Stmt body = MapExprs(grid_.body, [](Expr root) {
+      return Rewrite(root, [](Expr e) {
+        return IsCall(e, kSharedAddress) ? Like(e, 0) : e;
+      });
+    });
+    return std::ranges::any_of(ring.tiles, [&](const BoxLayout& tile) {
+      return !AccessesOf(body, tile.buffer().name).empty();
+    });
+  }
+
   Stmt ConvertAll(std::span<const Stmt> statements) const {
     std::vector<Stmt> body;
     bool synchronized = false;  // the warp, since it last read anything
@@ -164,6 +176,11 @@ class Workers {
                        (synchronized && IsCall(stmt->value, kPin));
         body.push_back(Convert(stmt));
         continue;
+      }
+      // Loads may still be under way, and TMA is not ordered with them.
+      if (IsReadByThreads(transfers_.rings[IdOf(stmt)])) {
+        body.push_back(Issue(kFenceProxy));
+        synchronized = false;
       }
       // One lane speaks for the warp.
       if (!std::exchange(synchronized, true)) body.push_back(Issue(kSyncWarp));
