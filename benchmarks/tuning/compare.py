@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import Any
 
 import make
 import metaschedule
@@ -21,7 +22,7 @@ import onnx_graph
 import reference
 import timing
 import tvm
-from contender import Runnable, Settings
+from contender import Settings
 from kiln_runner import Kiln
 from measure import SLOT, empty_model, log
 from onnx_graph import Tensors
@@ -31,7 +32,7 @@ WORKLOADS = ["dense_bias", "conv_3x3", "attention", "residual_layernorm", "mlp_e
 KILN_SECONDS = [10, 120]
 TVM_SECONDS = 300
 # Where code and buffers lie moves a time by a few percent, so each result is loaded this often.
-COPIES = 3
+COPIES = 7
 
 
 class TvmCall:
@@ -55,7 +56,7 @@ class Workload:
         self.path = directory / "models" / f"{name}.onnx"
         self.library = directory / "tvm" / f"{name}.so"
         self.databases = {s: directory / f"kiln_{s}" / f"{name}.jsonl" for s in KILN_SECONDS}
-        self.calls: dict[str, list[Runnable]] = {}
+        self.calls: dict[str, list[Any]] = {}
         self.times: dict[str, list[float]] = {}
 
     def tune(self) -> None:
@@ -89,6 +90,11 @@ class Workload:
             results = dict(zip(expected, call.results(timing.POISON), strict=True))
             if problem := reference.mismatch(results, expected):
                 sys.exit(f"{self.name}, {column}: {problem}")
+
+        # kiln's results share their arguments, so that they differ only in their code.
+        for limit in KILN_SECONDS:
+            for call, default in zip(self.calls[str(limit)], self.calls["default"], strict=True):
+                call.buffers = default.buffers
 
         empty, library = onnx.load(empty_model((len(feeds), 1), scratch).path), scratch / self.name
         untuned = metaschedule.ms.Database.create("memory")
@@ -129,7 +135,7 @@ def main() -> None:
     parser.add_argument("directory", type=Path, help="for models, records, logs and libraries")
     parser.add_argument("--kiln", required=True, metavar="BINARY")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, default=42)
     args = parser.parse_args()
 
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])

@@ -46,7 +46,7 @@ def export(module: tvm.IRModule, database: ms.Database, library: Path) -> None:
     """Applies the best records, packs the weights and compiles."""
     with host(), database, tvm.transform.PassContext(opt_level=3):
         passes = [
-            relax.transform.MetaScheduleApplyDatabase(enable_warning=True),
+            relax.transform.MetaScheduleApplyDatabase(enable_warning=len(database) > 0),
             relax.transform.SplitLayoutRewritePreproc(),
             relax.transform.FoldConstant(),
             relax.transform.DeadCodeElimination(),

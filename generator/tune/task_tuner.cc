@@ -47,7 +47,8 @@ constexpr size_t kSmallestBatch = 4;
 constexpr double kHeatSeconds = 0.002;
 constexpr double kFinalSeconds = 0.004;
 constexpr int kHeatRounds = 2;
-constexpr int kFinalRounds = 7;
+constexpr int kContests = 3;
+constexpr int kFinalRounds = 3;
 // A contender this much slower than the leader leaves a heat.
 constexpr double kHopeless = 1.05;
 // Smaller gains are noise, and would only churn the database.
@@ -188,12 +189,9 @@ double TaskTuner::Heat(const std::vector<Contender*>& field) {
   return to_beat;
 }
 
-// The final, against the best so far and the schedule that was in force. It
+// A contest against the best so far and the schedule that was in force. It
 // leaves all three with new times.
-bool TaskTuner::Displaces(Contender& challenger) {
-  // The heat favoured lucky places in memory, so a copy runs, from other pages.
-  const std::shared_ptr<const Binary> lucky = std::exchange(
-      challenger.binary, std::make_shared<Binary>(*challenger.binary));
+bool TaskTuner::Wins(Contender& challenger) {
   const bool improved = first_.binary != best_.binary;
   double own = kUntimed;
   double best = kUntimed;
@@ -214,6 +212,27 @@ bool TaskTuner::Displaces(Contender& challenger) {
   best_.seconds = best;
   first_.seconds = first;
   return 2 * losses < kFinalRounds && own < kWorthwhile * std::min(best, first);
+}
+
+// Of hundreds of candidates, some lead only by where code and data happen to
+// lie. So each contest runs copies, which the worker puts in new places.
+bool TaskTuner::Displaces(Contender& challenger) {
+  std::vector<std::shared_ptr<const Binary>> places_taken;
+  const auto relocate = [&](Contender& contender) {
+    places_taken.push_back(contender.binary);
+    contender.binary = std::make_shared<Binary>(*contender.binary);
+  };
+  const bool improved = first_.binary != best_.binary;
+  for (int contest = 0; contest < kContests; ++contest) {
+    relocate(challenger);
+    if (contest > 0) {
+      relocate(best_);
+      if (!improved) first_.binary = best_.binary;
+      workload_ = std::make_shared<Workload>(*workload_);
+    }
+    if (!Wins(challenger)) return false;
+  }
+  return true;
 }
 
 void TaskTuner::PlanSearch() {

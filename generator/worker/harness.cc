@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
+#include <random>
 #include <span>
 #include <string>
 #include <utility>
@@ -21,6 +22,7 @@ using Clock = std::chrono::steady_clock;
 using Role = CallData::Role;
 
 constexpr size_t kLineBytes = 64;
+constexpr size_t kPageBytes = 4096;
 constexpr size_t kGuardBytes = 512;
 // NaN in every floating-point type.
 constexpr std::byte kPoison{0xFF};
@@ -75,6 +77,10 @@ Harness::Harness(CallData data, bool misalign)
 }
 
 Harness::Region Harness::NewRegion(size_t bytes, size_t offset) {
+  // Buffers that lie alike in their pages contend for the same cache sets, so
+  // no two harnesses place them alike.
+  thread_local std::minstd_rand random;
+  if (!data_.gpu) offset += random() % (kPageBytes / kLineBytes) * kLineBytes;
   Region region;
   region.memory.resize(kLineBytes + 2 * kGuardBytes + offset + bytes);
   // The GPU's copy starts on a line by itself.
