@@ -79,8 +79,11 @@ void TaskTuner::Fail(Contender& contender, const std::string& reason,
   Failures& failures = shop_.failures[reason];
   if (failures.count++ == 0) {
     const auto message = status.message();
+    const std::string change = WithAliases(task_, contender.trial.change);
     failures.example =
-        absl::StrCat(task_.name, ": ", message.substr(0, message.find('\n')));
+        absl::StrCat(task_.name, " on ", target_.name(),
+                     change.empty() ? "" : " with `" + change + "`", ": ",
+                     message.substr(0, message.find('\n')));
   }
 }
 
@@ -190,8 +193,8 @@ double TaskTuner::Heat(const std::vector<Contender*>& field) {
 }
 
 // A contest against the best so far and the schedule that was in force. It
-// leaves all three with new times.
-bool TaskTuner::Wins(Contender& challenger) {
+// leaves all three with new times. To win is to take under `share` of theirs.
+bool TaskTuner::Wins(Contender& challenger, double share) {
   const bool improved = first_.binary != best_.binary;
   double own = kUntimed;
   double best = kUntimed;
@@ -202,7 +205,7 @@ bool TaskTuner::Wins(Contender& challenger) {
     const double turn = TakeTurn(challenger, kFinalSeconds);
     const double rival = TakeTurn(best_, kFinalSeconds);
     const double old = improved ? TakeTurn(first_, kFinalSeconds) : rival;
-    losses += turn < kWorthwhile * std::min(rival, old) ? 0 : 1;
+    losses += turn < share * std::min(rival, old) ? 0 : 1;
     own = std::min(own, turn);
     best = std::min(best, rival);
     first = std::min(first, old);
@@ -211,7 +214,7 @@ bool TaskTuner::Wins(Contender& challenger) {
   challenger.seconds = own;
   best_.seconds = best;
   first_.seconds = first;
-  return 2 * losses < kFinalRounds && own < kWorthwhile * std::min(best, first);
+  return 2 * losses < kFinalRounds && own < share * std::min(best, first);
 }
 
 // Of hundreds of candidates, some lead only by where code and data happen to
@@ -230,7 +233,7 @@ bool TaskTuner::Displaces(Contender& challenger) {
       if (!improved) first_.binary = best_.binary;
       workload_ = std::make_shared<Workload>(*workload_);
     }
-    if (!Wins(challenger)) return false;
+    if (!Wins(challenger, contest == 0 ? kWorthwhile : 1)) return false;
   }
   return true;
 }

@@ -98,7 +98,7 @@ class TaskTuner {
   void Check(Contender& contender);
   double TakeTurn(Contender& contender, double budget);
   double Heat(const std::vector<Contender*>& field);
-  bool Wins(Contender& challenger);
+  bool Wins(Contender& challenger, double share);
   bool Displaces(Contender& challenger);
   void Fail(Contender& contender, const std::string& reason,
             const absl::Status& status);
