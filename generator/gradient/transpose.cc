@@ -79,10 +79,10 @@ class Transposer {
     for (int i = 0; i < kMaxSplits && SplitADivision(); ++i) {
     }
     while (SplitAStride()) {
-}
-if (!Separate()) {
+    }
+    if (!Separate()) {
       c_ = original;
- extents_.clear();
+      extents_.clear();
       return Scatter(axes);
     }
     if (kept_.size() < c_.vars.size()) {
@@ -167,8 +167,11 @@ if (!Separate()) {
   bool AreApart(Expr a, Expr b) const {
     std::vector<Expr> factors;
     AppendFactors(c_.value, factors);
-    return std::ranges::count_if(c_.read.args(), [&](Expr i) { return UsesAny(i, {a, b}); }) == 1 &&
-           std::ranges::none_of(factors, [&](Expr f) { return Uses(f, a) && Uses(f, b); });
+    return std::ranges::count_if(c_.read.args(),
+                                 [&](Expr i) { return UsesAny(i, {a, b}); }) ==
+               1 &&
+           std::ranges::none_of(
+               factors, [&](Expr f) { return Uses(f, a) && Uses(f, b); });
   }
 
   // In stride * o + k, makes k into stride * high + low. The element then fixes
@@ -188,10 +191,13 @@ if (!Separate()) {
           !AreApart(tap, terms[1].atom)) {
         continue;
       }
-      const Expr high = NewVar(tap.name() + "_high", Index(CeilDiv(taps, stride)));
+      const Expr high =
+          NewVar(tap.name() + "_high", Index(CeilDiv(taps, stride)));
       const Expr low = NewVar(tap.name() + "_low", Index(stride));
-      // The sum ends before the last tap is passed, which the value cannot show.
-      c_.value = Substitute(c_.value, {{tap, Min(high * stride + low, taps - 1)}});
+      // The sum ends before the last tap is passed, which the value cannot
+      // show.
+      c_.value =
+          Substitute(c_.value, {{tap, Min(high * stride + low, taps - 1)}});
       Replace(tap, high * stride + low);
       extents_.emplace_back(high, CeilDiv(taps - low, stride));
       return true;
@@ -245,7 +251,8 @@ if (!Separate()) {
       Equation high = {equation.axis, equation.digits, Index(0)};
       high.digits.pop_back();
       int64_t step = 0;
-      for (const Term& term : high.digits) step = std::gcd(step, term.coefficient);
+      for (const Term& term : high.digits)
+        step = std::gcd(step, term.coefficient);
       if (Bound(low.atom) < step) {
         for (Term& term : high.digits) term.coefficient /= step;
         Merge(high);
@@ -360,8 +367,8 @@ if (!Separate()) {
     }
     for (Expr var : c_.vars) {
       if (!Has(kept_, var)) stage.domain.push_back({var, ExtentOf(var)});
- }
- stage.values = {c_.value};
+    }
+    stage.values = {c_.value};
     if (c_.needs_guard || UsesAny(c_.guard, VarsOf(stage.domain))) {
       stage.values = {Select(c_.guard, c_.value, Like(c_.value, 0))};
       c_.guard = Bool(true);
@@ -370,7 +377,8 @@ if (!Separate()) {
   }
 
   Expr ExtentOf(Expr var) const {
-    const auto it = std::ranges::find(extents_, var, &Substitution::value_type::first);
+    const auto it =
+        std::ranges::find(extents_, var, &Substitution::value_type::first);
     return it == extents_.end() ? var.arg(0) : it->second;
   }
 
@@ -432,7 +440,7 @@ if (!Separate()) {
   Indices retired_;
   Indices kept_;
   Substitution extents_;  // of variables that stop short of their limits
-std::vector<Overlap> overlaps_;
+  std::vector<Overlap> overlaps_;
   std::vector<Equation> equations_;
 };
 

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "generator/passes/dead_code.h"
 #include "generator/passes/walk.h"
+#include "ir/keep_checks.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -45,8 +46,9 @@ Function WidenLate(Function function) {
     if (stage == nullptr || stage->kind != StageKind::kMap) continue;
     *stage = ChangeReads(*stage, [&](Expr read) {
       const auto it = widenings.find(read.name());
-      return it == widenings.end() ? read
-                                   : ValuesAt(*it->second, read.args())[0];
+      return it == widenings.end()
+                 ? read
+                 : KeepChecks(read, ValuesAt(*it->second, read.args())[0]);
     });
     if (const Expr source = NarrowSource(*stage);
         source && readers[source.name()] > 1) {

@@ -1,5 +1,6 @@
 #include "ir/lower/lower.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 #include <vector>
@@ -34,6 +35,14 @@ std::set<std::string> BuffersUsedBy(const Stmt& body) {
     }
   });
   return names;
+}
+
+bool HasDataBound(const Task& task) {
+  return std::ranges::any_of(task.stages, [](const Stage& stage) {
+    return std::ranges::any_of(stage.domain, [](const DomainAxis& axis) {
+      return axis.extent.node().reads_memory;
+    });
+  });
 }
 
 // An input that the code has stopped reading still stays an argument, unless it
@@ -104,9 +113,11 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
     facts.constants.insert(name);
   }
   facts.reads_between_lanes = !options.gpu;
+  // What lies past a bound from data is never read.
+  const bool whole_inputs = !options.gpu && !HasDataBound(task);
   for (const TaskInput& input : task.inputs) {
     const Tensor& tensor = input.tensor;
-    if (!options.gpu && !overwritten.contains(tensor.name)) {
+    if (whole_inputs && !overwritten.contains(tensor.name)) {
       facts.own_lengths[tensor.name] = Product(tensor.shape).bounds().min;
     }
   }

@@ -70,18 +70,29 @@ Expr LoopVar(const SortLine& line, const char* name, int64_t limit) {
   return Var(absl::StrCat(line.position.name(), ".", name), Index(limit));
 }
 
+Expr VectorVar(const SortLine& line, Expr count) {
+  return LoopVar(line, "vector", CeilDiv(Bound(count), line.lanes));
+}
+
+Expr LaneVar(const SortLine& line) { return LoopVar(line, "lane", line.lanes); }
+
+// `body` for the positions below `count` in one turn of VectorVar.
+Stmt ForEachLane(const SortLine& line, Expr count, LoopKind kind,
+                 const Stmt& body) {
+  const Expr first = VectorVar(line, count) * line.lanes;
+  return For(LaneVar(line), Min(count - first, line.lanes), kind,
+             MapExprs(body, [&](Expr e) {
+               return Substitute(e, {{line.position, first + LaneVar(line)}});
+             }));
+}
+
 // `body` for each position below `count`, a vector at a time.
 Stmt ForEachPosition(const SortLine& line, Expr count, const Stmt& body) {
-  const Expr vector =
-      LoopVar(line, "vector", CeilDiv(Bound(count), line.lanes));
-  const Expr lane = LoopVar(line, "lane", line.lanes);
-  return For(vector, CeilDiv(count, line.lanes), LoopKind::kSerial,
-             For(lane, Min(count - vector * line.lanes, line.lanes),
-                 line.lanes > 1 ? LoopKind::kVectorized : LoopKind::kUnrolled,
-                 MapExprs(body, [&](Expr e) {
-                   return Substitute(
-                       e, {{line.position, vector * line.lanes + lane}});
-                 })));
+  return For(
+      VectorVar(line, count), CeilDiv(count, line.lanes), LoopKind::kSerial,
+      ForEachLane(line, count,
+                  line.lanes > 1 ? LoopKind::kVectorized : LoopKind::kUnrolled,
+                  body));
 }
 
 Stmt CopyOut(const SortLine& line, std::vector<Access> columns) {
@@ -91,7 +102,7 @@ Stmt CopyOut(const SortLine& line, std::vector<Access> columns) {
       StoreAll(line.results, LoadAll(Window(columns, line.position))));
 }
 
-// A bitonic network in which every exchange puts the first element low. Those
+// A bitonic network in which every exchange orders its pair the same way. Those
 // past the end of a line then never move, so any length works.
 class Network {
  public:
@@ -261,19 +272,10 @@ Stmt SelectFirst(const SortLine& line) {
   }
   const Expr enters = Precedes(line, line.values,
                                LoadAll(Window(best, Index(line.wanted - 1))));
-  const Expr vector =
-      LoopVar(line, "vector", CeilDiv(Bound(line.length), line.lanes));
-  const Expr lane = LoopVar(line, "lane", line.lanes);
-  const auto each_lane = [&](LoopKind kind, const Stmt& body) {
-    return For(lane, Min(line.length - vector * line.lanes, line.lanes), kind,
-               MapExprs(body, [&](Expr e) {
-                 return Substitute(
-                     e, {{line.position, vector * line.lanes + lane}});
-               }));
-  };
-  Stmt turn = each_lane(LoopKind::kSerial,
-                        If(Or(Lt(line.position, line.wanted), enters),
-                           Insert(line, best, vectors)));
+  const Expr vector = VectorVar(line, line.length);
+  Stmt turn = ForEachLane(line, line.length, LoopKind::kSerial,
+                          If(Or(Lt(line.position, line.wanted), enters),
+                             Insert(line, best, vectors)));
   if (line.lanes > 1) {
     const Access flag = {.buffer = line.results[0].buffer + ".enters",
                          .type = DType::kI32,
@@ -285,12 +287,12 @@ Stmt SelectFirst(const SortLine& line) {
     }
     turn = Allocate(
         {flag.buffer, flag.type, line.lanes, Memory::kRegister},
-        Block(
-            {StoreZeros(flags),
-             each_lane(LoopKind::kVectorized, Store(Window({flag}, lane)[0],
-                                                    -Cast(flag.type, enters))),
-             If(Or(Lt(vector * line.lanes, line.wanted), Slice(any, 0, 1)),
-                turn)}));
+        Block({StoreZeros(flags),
+               ForEachLane(line, line.length, LoopKind::kVectorized,
+                           Store(Window({flag}, LaneVar(line))[0],
+                                 -Cast(flag.type, enters))),
+               If(Or(Lt(vector * line.lanes, line.wanted), Slice(any, 0, 1)),
+                  turn)}));
   }
   std::vector<Stmt> code;
   code.reserve(vectors + 2);

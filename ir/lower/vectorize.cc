@@ -165,7 +165,8 @@ class Vectorizer {
     for (const Expr e : values) {
       if (!e.Is(Op::kLoad)) return {};
       if (!is_read(e)) continue;
-      if (AccessOf(e).mask != access.mask) return {};
+      if (e.name() != access.buffer || AccessOf(e).mask != access.mask)
+        return {};
       indices.push_back(AccessOf(e).index);
     }
     const std::vector<LaneRun> runs = RunsHolding(indices, lanes_);
@@ -245,12 +246,11 @@ class Vectorizer {
     return access;
   }
 
-  // The same for a load whose only mask is the end of the loop. What lies past
-  // a bound from data is never read.
+  // The same for a load whose only mask is the end of the loop.
   Access PastTheEnd(Access access) const {
     const auto it = facts_.own_lengths.find(access.buffer);
     if (it == facts_.own_lengths.end() || access.stride != Index(1) ||
-        !facts_.reads_between_lanes || extent_.node().reads_memory) {
+        !facts_.reads_between_lanes) {
       return Whole(access);
     }
     const Expr fits =

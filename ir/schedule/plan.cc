@@ -122,8 +122,11 @@ bool IsAssociativeScan(const Stage& stage) {
   return stage.kind == StageKind::kScan &&
          std::ranges::any_of(std::array{Op::kAdd, Op::kMul, Op::kMin, Op::kMax},
                              [&](Op op) {
-                               return stage.combiner ==
-                                      Combiner::Of(op, stage.values[0].type());
+                               const DType type = stage.values[0].type();
+                               // A part of a product may overflow where no
+                               // prefix does.
+                               return (op != Op::kMul || !IsFloat(type)) &&
+                                      stage.combiner == Combiner::Of(op, type);
                              });
 }
 

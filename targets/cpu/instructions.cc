@@ -188,8 +188,8 @@ Value* SelectInEachRegister(Emitter& emitter, const Machine& machine, Expr e) {
   return emitter.Emit(Concat(std::move(parts)));
 }
 
-// Left as a sum and a product, a tile with one lane in use is taken apart by
-// LLVM, which then neither fuses the two nor keeps their order.
+// Fuses `load + a * b`. Left apart in a tile with one lane in use, LLVM makes
+// scalars of the two, and then neither fuses them nor keeps their order.
 Value* EmitAccumulation(Emitter& emitter, Expr e) {
   const Expr product = e.arg(1);
   if (!e.arg(0).Is(Op::kLoad) || !product.Is(Op::kMul)) return nullptr;

@@ -39,8 +39,8 @@ struct Lanes {
   llvm::Type* element = nullptr;
   int count = 1;
   llvm::Value* stride = nullptr;
-  llvm::Align alignment;
-  bool may_overlap = false;  // the pieces that they move in  // of `address`
+  llvm::Align alignment;     // of `address`
+  bool may_overlap = false;  // the pieces that they move in
 
   bool contiguous() const;
 };

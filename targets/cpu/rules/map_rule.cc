@@ -113,7 +113,7 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
         s.reads[choice.packed[0]].tensor.name == read.tensor.name;
     loads += (wraps || packed ? 1 : MoveCost(read, v, lanes, across)) /
              std::min(copies, alike);
-    // A vector checks the indices of all its lanes at once.
+    // One check of the indices, however many lanes there are.
     if (IsGather(read)) loads += 4;
   }
   double stores = 0;

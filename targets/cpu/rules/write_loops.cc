@@ -236,8 +236,7 @@ class LoopWriter {
     // The copy reads rows of the source, and transposes them if it has to.
     Names tail = {dot, panel};
     if (read.strides[across] != 1) {
-      auto [vectors, lanes] =
-          writer_.Split(panel, choice_.panel(), choice_.lanes);
+      auto [vectors, lanes] = writer_.Split(panel, width, choice_.lanes);
       auto [rows, columns] =
           writer_.Split(loops.back(), region.back().length(), 8);
       loops.back() = std::move(vectors);
@@ -261,7 +260,8 @@ class LoopWriter {
   std::string batch_;  // the innermost loop outside both panels and rows
   std::string innermost_fold_;  // that is not unrolled
   std::string runs_;            // over the vectors of one period
-                                // The register tile's loops.
+
+  // The register tile's loops.
   std::string row_;
   std::string vectors_;
   std::string lanes_;
