@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 
 namespace kiln {
 namespace {
@@ -65,8 +66,19 @@ Value* RepeatWord(Builder& b, std::span<Value* const> sources,
                           picks.first(picks.size() - period))) {
     return nullptr;
   }
-  Value* word = b.CreateBitCast(ShuffleLanes(b, sources, picks.first(period)),
-                                b.getInt32Ty());
+  Value* narrow = ShuffleLanes(b, sources, picks.first(period));
+  Value* word = b.CreateBitCast(narrow, b.getInt32Ty());
+  // If it could see that a word ends in zeros, LLVM would insert each of the
+  // other bytes into every lane.
+  if (!llvm::isa<llvm::LoadInst>(narrow)) {
+    llvm::CallInst* hidden = b.CreateCall(
+        llvm::InlineAsm::get(
+            llvm::FunctionType::get(word->getType(), {word->getType()}, false),
+            "", "=r,0", /*hasSideEffects=*/false),
+        {word});
+    hidden->setDoesNotAccessMemory();
+    word = hidden;
+  }
   return b.CreateBitCast(b.CreateVectorSplat(picks.size() / period, word),
                          WithLanes(element, static_cast<int>(picks.size())));
 }
