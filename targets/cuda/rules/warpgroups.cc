@@ -478,11 +478,11 @@ class Tiler {
       products =
           std::max(products, (products + prologue) / groups + kReloadCycles);
     }
+    const int64_t turn_bytes =
+        slot_bytes + halo_bytes / VolumeOf(form.taps, stage_.extents);
     const std::array limits = {
         products, rows / 64 * (64 + columns) * deep / kSharedBytes,
-        static_cast<double>(slot_bytes +
-                            halo_bytes / VolumeOf(form.taps, stage_.extents)) /
-            cache,
+        static_cast<double>(turn_bytes) / cache,
         kLoadLatency / static_cast<double>(
                            blocks * std::max<int64_t>(tiling.depth - 1, 1))};
     const double sums =
