@@ -64,13 +64,13 @@ class Library:
         ids, mask = feed["input_ids"], feed["attention_mask"]
         call = Call(
             self.entry,
-            [ids, mask, np.array(ids.shape)],
-            [([len(ids), WIDTH], np.dtype(np.float32))],
+            [ids, mask, *(np.array([size]) for size in ids.shape)],
+            [((len(ids), WIDTH), np.dtype(np.float32))],
             self.function["workspace_bytes"],
             self.context if threads > 1 else None,
         )
-        ids_at, mask_at, sizes_at, output_at = call.buffers
-        buffers = [self.weights[0], ids_at, mask_at, output_at, sizes_at, sizes_at + 8]
+        ids_at, mask_at, *sizes_at, output_at = call.buffers
+        buffers = [self.weights[0], ids_at, mask_at, output_at, *sizes_at]
         call.buffers = (ctypes.c_void_p * len(buffers))(*buffers)
         return call
 

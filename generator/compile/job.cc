@@ -24,6 +24,8 @@ absl::StatusOr<Job> Job::Open(const JobOptions& options) {
   job.max_threads = options.max_threads;
   job.external_weights = options.sources.options.external_weights;
   ABSL_ASSIGN_OR_RETURN(job.targets, Target::ParseAll(options.targets));
+  // The layout of the weights must not depend on the order of the flags.
+  if (job.external_weights) std::ranges::sort(job.targets, {}, &Target::name);
   ABSL_ASSIGN_OR_RETURN(
       job.scheduler, Scheduler::Create(options.databases, options.schedules));
   ABSL_ASSIGN_OR_RETURN(job.functions, ReadSources(options.sources));

@@ -78,7 +78,7 @@ absl::Status Bindings::AddParam(const std::string& name,
   Param param;
   if (const std::optional<SizeRange> range = ParseRange(text)) {
     ABSL_ASSIGN_OR_RETURN(param.range, CheckedRange(name, *range),
-                          _.SetPrepend() << "error: ");
+                          _.SetPrepend() << "error: in `params` (--param), ");
   } else if (!absl::SimpleAtoi(text, &param.value)) {
     return Error("error: the param `", name,
                  "` must be an integer such as `256` or a bound such as "

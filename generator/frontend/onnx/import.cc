@@ -233,8 +233,9 @@ class Importer {
     }
     // A cut may do without the inputs that are at fault.
     const bool has_signature = AddInputs(graph, scope) || interface.cuts();
-    const std::vector<std::string> names =
-        interface.outputs.empty() ? OutputNames(graph) : interface.outputs;
+    const std::vector<std::string> declared = OutputNames(graph);
+    const std::vector<std::string>& names =
+        interface.outputs.empty() ? declared : interface.outputs;
     const absl::StatusOr<Tensors> outputs = BuildGraph(graph, names, scope);
     Record("the graph", outputs.status());
     needed.merge(needed_weights_);
@@ -342,6 +343,10 @@ class Importer {
     ABSL_RETURN_IF_ERROR(BuildNodes(graph.node(), scope));
     Tensors outputs;
     for (const std::string& name : names) {
+      if (&names == &options_.interface.outputs &&
+          !scope.values.contains(name)) {
+        return Invalid("has no tensor `", name, "` to make an output");
+      }
       ABSL_ASSIGN_OR_RETURN(outputs.emplace_back(), scope.Find(name));
     }
     return outputs;

@@ -179,7 +179,7 @@ TEST(ImportOnnx, CutsRenamesAndPairs) {
                     .inouts = {{"state", "next"}}}),
             "model: w x state -> y inout state size N");
   const std::pair<OnnxInterface, const char*> refused[] = {
-      {{.outputs = {"z"}}, "needs `z`"},
+      {{.outputs = {"z"}}, "has no tensor `z` to make an output"},
       {{.inputs = {"z"}, .outputs = {"h"}}, "`z` cannot be an input"},
       {{.outputs = {"y"}, .inouts = {{"state", "y"}}}, "but `y` is f32[4]"},
       {{.outputs = {"y"}, .inouts = {{"state", "h"}}}, "which is no output"},

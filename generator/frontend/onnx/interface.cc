@@ -69,13 +69,13 @@ absl::Status Pair(const std::string& in, const std::string& out,
   const auto input = std::ranges::find(function.inputs, in, &Argument::name);
   const auto output = std::ranges::find(function.outputs, out, &Argument::name);
   const int index = static_cast<int>(input - function.inputs.begin());
+  if (output == function.outputs.end()) {
+    return Invalid("the inout `", in, "` is paired with `", out,
+                   "`, which is no output of the function or is paired twice");
+  }
   if (input == function.inputs.end() ||
       std::ranges::count(function.updates, index, &Update::input) > 0) {
     return Invalid("the inout `", in, "` is no input, or is paired twice");
-  }
-  if (output == function.outputs.end()) {
-    return Invalid("the inout `", in, "` is paired with `", out,
-                   "`, which is no output or is paired twice");
   }
   if (input->tensor.type != output->tensor.type ||
       input->tensor.shape != output->tensor.shape) {
