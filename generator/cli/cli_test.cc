@@ -115,6 +115,12 @@ TEST_F(Cli, ShowsEveryStageForCpuAndCuda) {
   }
 }
 
+TEST_F(Cli, PrefetchesWhatItUpdatesInPlace) {
+  Write("k.kiln", "func f(inout m: f32[8, 64]) { m = m + 1 }");
+  Write("k.schedule", "schedule \".*\" {\n  prefetch(m_2.i, m, 1)\n}\n");
+  EXPECT_TRUE(Has(Kiln("check k.kiln --schedules=k.schedule"), "1 passed"));
+}
+
 TEST_F(Cli, ReportsTasksSchedulesAndTimes) {
   Write("k.kiln", R"(
 func f(x: f32[2, 64], a: f32[64, 64]) -> (y, z) {

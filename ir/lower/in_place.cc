@@ -77,6 +77,17 @@ Stmt DropSelfCopies(const Stmt& stmt) {
   return MapBody(stmt, DropSelfCopies);
 }
 
+Stmt MovePrefetches(const Stmt& stmt, const std::string& from,
+                    const std::string& to) {
+  if (stmt->kind == StmtKind::kPrefetch && stmt->access.buffer == from) {
+    Access access = stmt->access;
+    access.buffer = to;
+    return Prefetch(access);
+  }
+  return MapBody(stmt,
+                 [&](const Stmt& s) { return MovePrefetches(s, from, to); });
+}
+
 }  // namespace
 
 Stmt WriteInPlace(const Plan& plan, const Bounds& bounds, const Stmt& body,
@@ -99,14 +110,15 @@ Stmt WriteInPlace(const Plan& plan, const Bounds& bounds, const Stmt& body,
     }
   }
   if (LoadsAfterStore(body, input, output)) return body;
-  return DropSelfCopies(MapExprs(body, [&](Expr root) {
-    return Rewrite(root, [&](Expr e) {
-      if (!e.Is(Op::kLoad) || e.name() != input) return e;
-      Access access = AccessOf(e);
-      access.buffer = output;
-      return Load(access);
-    });
-  }));
+  return DropSelfCopies(
+      MapExprs(MovePrefetches(body, input, output), [&](Expr root) {
+        return Rewrite(root, [&](Expr e) {
+          if (!e.Is(Op::kLoad) || e.name() != input) return e;
+          Access access = AccessOf(e);
+          access.buffer = output;
+          return Load(access);
+        });
+      }));
 }
 
 }  // namespace kiln
