@@ -73,7 +73,7 @@ class Workload:
         """Loads every result, and checks it against the reference."""
         model = onnx.load(self.path)
         feeds = onnx_graph.inputs(model)
-        for column, database in {"default": None, **self.databases}.items():
+        for column, database in [("default", None), *self.databases.items()]:
             settings = Settings(
                 threads=1,
                 scratch=str(scratch),
