@@ -94,11 +94,12 @@ TEST(RuntimeFiles, PutSourcesAtTheTopAndHeadersWhereTheyAreIncluded) {
     EXPECT_TRUE(file.contents.ends_with("\n")) << file.path;
     paths.emplace_back(file.path);
   }
-  EXPECT_EQ(paths,
-            (Names{"runtime/kiln_abi.h", "runtime/kiln_call.h",
-                   "runtime/kiln_float.h", "runtime/kiln_options.h",
-                   "kiln_pool.cc", "kiln_status.cc", "runtime/kiln_status.h",
-                   "runtime/kiln_view.h", "kiln_workspace.cc"}));
+  EXPECT_EQ(paths, (Names{"runtime/kiln_abi.h", "runtime/kiln_call.h",
+                          "runtime/kiln_float.h", "runtime/kiln_options.h",
+                          "kiln_pool.cc", "kiln_status.cc",
+                          "runtime/kiln_status.h", "runtime/kiln_view.h",
+                          "kiln_weights.cc", "runtime/kiln_weights.h",
+                          "runtime/kiln_weights_file.h", "kiln_workspace.cc"}));
 }
 
 }  // namespace

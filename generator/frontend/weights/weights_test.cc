@@ -133,7 +133,7 @@ TEST(Bindings, RefuseWhatMatchesNothingOrComesTwice) {
             "old/w.npy: error: `w` is also in w.npy");
   EXPECT_EQ(bindings.CheckAllUsed().message(),
             "error: no source has a param or a symbolic size called `T`");
-  EXPECT_TRUE(bindings.FindParam("T").value_or(Bindings::Param()).is_bound);
+  EXPECT_EQ(bindings.FindParam("T").value_or(Bindings::Param()).Text(), "<= 8");
   EXPECT_EQ(bindings.CheckAllUsed().message(),
             "w.npy: error: no constant takes its values from this file, which "
             "holds `w`");
