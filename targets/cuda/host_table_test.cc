@@ -35,8 +35,9 @@ int RecordExtern(void* const* buffers, void* stream) {
   return extern_result;
 }
 
-// Two turns of a kernel with `threads` threads, an extern and a copy.
-Program MakeProgram(int threads) {
+// Two turns of a kernel with `threads` threads, an extern and a copy. Each
+// turn reads `x` a further `n * row_bytes` on.
+Program MakeProgram(int threads, int row_bytes = 4) {
   const Expr n = Size("n", 1000);
   const Expr turn = Var("turn", Index(2));
   const Expr block = Var("block", CeilDiv(n, threads));
@@ -56,7 +57,7 @@ Program MakeProgram(int threads) {
                        Array::FromReals(DType::kF32, {1}, {1.5})};
   const KernelCall call{"f/y",
                         0,
-                        {{Space::kArgument, 0, 4 * n * turn},
+                        {{Space::kArgument, 0, row_bytes * n * turn},
                          {Space::kConstant, 1},
                          {Space::kWorkspace, 0, Index(64)}},
                         {n}};
@@ -69,8 +70,8 @@ Program MakeProgram(int threads) {
 }
 
 // A persistent kernel that loads boxes of every other row of x[n][72].
-Program MakeProgramWithTma() {
-  Program program = MakeProgram(32);
+Program MakeProgramWithTma(int row_bytes = 144) {
+  Program program = MakeProgram(32, row_bytes);
   const Expr n = program.sizes[0];
   const Expr resident = Cast(DType::kIndex, Call(std::string(kResidentBlocks),
                                                  DType::kU16, 1, {}, {2, 132}));
@@ -213,6 +214,15 @@ TEST_F(TensorMapTest, IsEncodedForEachLaunchOfAGridThatFitsTheCard) {
   Fake().failures = {{"map", 1}};
   EXPECT_EQ(Run(300), KILN_CUDA_DRIVER_ERROR);
   EXPECT_EQ(Run(0), KILN_OK);
+}
+
+TEST(MakeHostTable, RefusesATensorMapThatMayBeMisaligned) {
+  const Program program = MakeProgramWithTma(/*row_bytes=*/4);
+  EXPECT_EQ(MakeHostTable({{{*FindMachine("sm_90"), {program}}}}, "fatbin")
+                .status()
+                .message(),
+            "f/y: TMA cannot move `x`, which does not start at a multiple of "
+            "16 bytes");
 }
 
 TEST_F(LauncherTest, ReportsFailures) {
