@@ -145,7 +145,7 @@ int Bindings::NumberOfModel(const fs::path& path) {
 
 absl::StatusOr<fs::path> Bindings::FindImport(const fs::path& folder,
                                               const std::string& name) const {
-  const fs::path beside = (folder / name).lexically_normal();
+  fs::path beside = (folder / name).lexically_normal();
   const std::string ending = "/" + fs::path(name).lexically_normal().string();
   std::set<fs::path> found;
   for (const std::string& declared : options_.imports) {

@@ -271,7 +271,7 @@ class Mutator {
         alike.push_back(other);
       }
     }
-    const auto add = [&](std::vector<size_t> places, int64_t value) {
+    const auto add = [&](const std::vector<size_t>& places, int64_t value) {
       Add(what,
           absl::StrCat(what, " from ", number, " to ", value,
                        places.size() > 1 ? " throughout" : ""),

@@ -195,7 +195,7 @@ std::vector<int64_t> ShortExtents(Expr extent) {
 
 // `stmt` with plain loops for those that repeat a whole tile of `height` rows.
 Stmt RollRepeats(const Stmt& stmt, Expr height) {
-  const Stmt inner =
+  Stmt inner =
       MapBody(stmt, [&](const Stmt& s) { return RollRepeats(s, height); });
   const StmtNode& loop = *inner;
   if (loop.kind != StmtKind::kFor || loop.loop != LoopKind::kUnrolled) {

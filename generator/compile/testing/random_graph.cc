@@ -108,7 +108,7 @@ class Draft {
     const DType weights = x.type == DType::kU8 ? DType::kI8 : x.type;
 
     std::string formula(dice.Of(Formulas()));
-    const auto fill = [&](std::string_view hole, auto make) {
+    const auto fill = [&](std::string_view hole, const auto& make) {
       if (absl::StrContains(formula, hole)) {
         absl::StrReplaceAll({{hole, absl::StrCat(make())}}, &formula);
       }
