@@ -87,9 +87,9 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Serve(
     Process parent(0, STDOUT_FILENO);
     for (absl::Status status; status.ok();) {
       absl::StatusOr<Message> request = parent.Receive(absl::InfiniteFuture());
-      status = request.ok() ? parent.Send(answer(std::move(*request)),
-                                          absl::InfiniteFuture())
-                            : request.status();
+      status = request.ok()
+                   ? parent.Send(answer(*request), absl::InfiniteFuture())
+                   : request.status();
     }
   });
 }
