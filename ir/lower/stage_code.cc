@@ -208,7 +208,6 @@ Stmt StageCode::Inside(size_t level, bool domain, Stmt body,
 // The hints are spread over all turns of the loops inside the one that has the
 // prefetch, so that they never queue up.
 Stmt StageCode::Prefetches(size_t level) const {
-  constexpr int64_t kLineBytes = 64;
   constexpr int64_t kMostLines = 8;
   constexpr int64_t kFewTurns = 3;
   const PlannedStage& planned = *nest_.planned;
@@ -240,7 +239,7 @@ Stmt StageCode::Prefetches(size_t level) const {
     const Span span = SpanOf(access.index, inside);
     const int64_t length = Bound(span.max - span.min) + 1;
     const int64_t share = CeilDiv(length, Bound(turn) + 1);
-    const int64_t line = kLineBytes / ByteSize(access.type);
+    const int64_t line = kCacheLineBytes / ByteSize(access.type);
     for (int64_t at = 0; at < std::min(share, kMostLines * line); at += line) {
       access.index = span.min + turn * share + (distance * length + at);
       hints.push_back(Prefetch(access));

@@ -11,8 +11,6 @@
 namespace kiln {
 namespace {
 
-constexpr int64_t kCacheLineBytes = 64;
-
 // Rows this far apart fall into a quarter of an L1 cache's sets, or fewer.
 constexpr int64_t kCrowdedStrideBytes = 1024;
 

@@ -17,6 +17,8 @@
 
 namespace kiln {
 
+inline constexpr int64_t kCacheLineBytes = 64;
+
 // The part of a tensor that a buffer holds.
 struct Window {
   std::vector<Expr> first;
