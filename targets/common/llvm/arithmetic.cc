@@ -1,5 +1,6 @@
 #include "targets/common/llvm/arithmetic.h"
 
+#include <cmath>
 #include <cstdint>
 #include <span>
 
@@ -61,14 +62,32 @@ Division RepeatWhile(Builder& b, Division state,
   return state;
 }
 
+// The remainder of two magnitudes where their quotient is small enough to be
+// rounded to within 1, and else `x`. The fused multiply-add is exact.
+Value* QuickRemainder(Builder& b, Value* x, Value* y) {
+  const int digits = x->getType()->getScalarType()->getFPMantissaWidth();
+  Value* quotient = b.CreateFDiv(x, y);
+  Value* rest = b.CreateIntrinsic(
+      intrinsic::fma, {x->getType()},
+      {b.CreateFNeg(b.CreateUnaryIntrinsic(intrinsic::trunc, quotient)), y, x});
+  rest = b.CreateSelect(b.CreateFCmpOLT(rest, Real(x, 0)),
+                        b.CreateFAdd(rest, y), rest);
+  Value* exact =
+      b.CreateAnd(b.CreateFCmpOGE(quotient, Real(x, 1)),
+                  b.CreateFCmpOLT(quotient, Real(x, std::ldexp(1.0, digits))));
+  return b.CreateSelect(exact, rest, x);
+}
+
 // fmod by binary long division, each of whose subtractions is exact.
-Value* FloatRemainder(Builder& b, Value* x, Value* y) {
+Value* FloatRemainder(Builder& b, const EmitOptions& options, Value* x,
+                      Value* y) {
   Value* zero = Real(x, 0);
   Value* defined = b.CreateAnd(
       b.CreateFCmpOLT(Abs(b, x), llvm::ConstantFP::getInfinity(x->getType())),
       b.CreateFCmpONE(y, zero));
   Value* divisor = b.CreateSelect(defined, Abs(b, y), Real(x, 1));
   Division state = {b.CreateSelect(defined, Abs(b, x), zero), divisor};
+  if (options.has_fma) state.rest = QuickRemainder(b, state.rest, divisor);
   state = RepeatWhile(b, state, [&](Division& s) {
     Value* twice = b.CreateFAdd(s.step, s.step);
     Value* fits = b.CreateFCmpOLE(twice, s.rest);
@@ -86,9 +105,9 @@ Value* FloatRemainder(Builder& b, Value* x, Value* y) {
                         llvm::ConstantFP::getNaN(x->getType()));
 }
 
-Value* FloatModulo(Builder& b, Value* x, Value* y) {
+Value* FloatModulo(Builder& b, const EmitOptions& options, Value* x, Value* y) {
   Value* zero = Real(x, 0);
-  Value* rest = FloatRemainder(b, x, y);
+  Value* rest = FloatRemainder(b, options, x, y);
   Value* opposed = b.CreateAnd(
       b.CreateFCmpONE(rest, zero),
       b.CreateXor(b.CreateFCmpOLT(rest, zero), b.CreateFCmpOLT(y, zero)));
@@ -96,7 +115,8 @@ Value* FloatModulo(Builder& b, Value* x, Value* y) {
                           y);
 }
 
-Value* FloatArithmetic(Builder& b, Op op, std::span<Value* const> x) {
+Value* FloatArithmetic(Builder& b, const EmitOptions& options, Op op,
+                       std::span<Value* const> x) {
   switch (op) {
     case Op::kAdd:
       return b.CreateFAdd(x[0], x[1]);
@@ -107,9 +127,9 @@ Value* FloatArithmetic(Builder& b, Op op, std::span<Value* const> x) {
     case Op::kDiv:
       return b.CreateFDiv(x[0], x[1]);
     case Op::kRem:
-      return FloatRemainder(b, x[0], x[1]);
+      return FloatRemainder(b, options, x[0], x[1]);
     case Op::kMod:
-      return FloatModulo(b, x[0], x[1]);
+      return FloatModulo(b, options, x[0], x[1]);
     case Op::kMin:
       return b.CreateMinimum(x[0], x[1]);
     case Op::kMax:
@@ -320,10 +340,10 @@ llvm::Constant* IntegerOf(llvm::Type* type, int64_t value) {
                                 wide.zextOrTrunc(type->getScalarSizeInBits()));
 }
 
-Value* EmitArithmetic(Builder& b, Op op, DType type,
+Value* EmitArithmetic(Builder& b, const EmitOptions& options, Op op, DType type,
                       std::span<Value* const> operands) {
   return operands[0]->getType()->isFPOrFPVectorTy()
-             ? FloatArithmetic(b, op, operands)
+             ? FloatArithmetic(b, options, op, operands)
              : IntegerArithmetic(b, op, type, operands);
 }
 

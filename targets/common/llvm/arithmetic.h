@@ -18,7 +18,8 @@ namespace kiln {
 llvm::Constant* IntegerOf(llvm::Type* type, int64_t value);
 
 // Any op from kAdd to kShr or from kSqrt to kTrunc, on operands of `type`.
-llvm::Value* EmitArithmetic(llvm::IRBuilder<>& b, Op op, DType type,
+llvm::Value* EmitArithmetic(llvm::IRBuilder<>& b, const EmitOptions& options,
+                            Op op, DType type,
                             std::span<llvm::Value* const> operands);
 
 // kCast. `result` is the LLVM type of `to`.

@@ -210,7 +210,7 @@ Value* Emitter::EmitOperation(Expr e) {
   for (const Expr arg : e.args()) {
     operands.push_back(bits != 0 ? EmitIndex(arg, bits) : ValueOf(arg));
   }
-  return EmitArithmetic(builder_, e.op(), type, operands);
+  return EmitArithmetic(builder_, options_, e.op(), type, operands);
 }
 
 Value* Emitter::EmitMath(Expr e) {
