@@ -16,6 +16,7 @@
 #include "ir/loops.h"
 #include "ir/visit.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/MDBuilder.h"
 #include "llvm/IR/Module.h"
 #include "targets/common/llvm/arithmetic.h"
 #include "targets/common/llvm/emitter.h"
@@ -129,14 +130,27 @@ Value* Emitter::EmitCheckedIndex(Expr e) {
   Value* zero = IntegerOf(extent->getType(), 0);
   Value* index = builder_.CreateIntCast(ValueOf(Broadcast(e.arg(0), e.lanes())),
                                         extent->getType(), IsSigned(type));
-  if (IsSigned(type)) {
-    index = builder_.CreateAdd(
-        index,
-        builder_.CreateSelect(builder_.CreateIsNeg(index), extent, zero));
-  }
-  Value* bad = builder_.CreateICmpUGE(index, extent);
-  ReportBadIndex(AnyLane(builder_, bad));
-  return builder_.CreateSelect(bad, zero, index);
+  const auto wrap_and_check = [&] {
+    Value* wrapped = index;
+    if (IsSigned(type)) {
+      wrapped = builder_.CreateAdd(
+          index,
+          builder_.CreateSelect(builder_.CreateIsNeg(index), extent, zero));
+    }
+    Value* bad = builder_.CreateICmpUGE(wrapped, extent);
+    ReportBadIndex(AnyLane(builder_, bad));
+    return builder_.CreateSelect(bad, zero, wrapped);
+  };
+  if (!options_.is_cpu || e.lanes() > 1) return wrap_and_check();
+  // Behind a branch that is foreseen, the address does not wait for the check.
+  llvm::BasicBlock* before = builder_.GetInsertBlock();
+  Value* checked = EmitChoice(
+      builder_.CreateICmpULT(index, extent), [&] { return index; },
+      wrap_and_check);
+  before->getTerminator()->setMetadata(
+      llvm::LLVMContext::MD_prof,
+      llvm::MDBuilder(builder_.getContext()).createLikelyBranchWeights());
+  return checked;
 }
 
 // Null for the ops whose code is that of any integer.
