@@ -26,6 +26,7 @@
 #include "generator/schedules/parse_step.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "ir/reference/compare.h"
 #include "targets/cpu/jit.h"
 #include "testdata/cases/cases.h"
 
@@ -113,6 +114,41 @@ func f(x: f32[1, 32, 12, 12], w: f32[32, 32, 3, 3]) -> (y) { y = conv(x, w, pads
     for (int64_t i = 0; i < y.size(); ++i)
       spoilt += std::isfinite(y.Real(i)) ? 0 : 1;
     EXPECT_EQ(spoilt, 32 * 3 * 3);
+  }
+}
+
+// With the most channels that the step takes: every pattern of extremes that
+// a transform could weigh most, and then the sum that is farthest from zero.
+TEST(Winograd, IsExactForTheLargestIntegers) {
+  for (const int size : {2, 4}) {
+    const Case c = {"", absl::StrCat(R"(
+func f(x: u8[1, 1827, 6, 6], w: i8[1, 1827, 3, 3]) -> (y) {
+  y[n, o < 1, i < 4, j < 4] = sum[c, r < 3, s < 3](i32(x[n, c, i + r, j + s]) * i32(w[o, c, r, s]))
+}
+#step a, b, c, d = winograd(y, )",
+                                     size, ")")};
+    const Function function = c.Read()->front();
+    const auto graph = FormTasks(function, {});
+    const Task& task = *graph->tasks().back();
+    const auto program = CompileTask(task, *StepsOf(c, task), TestedTarget());
+    ASSERT_TRUE(program.ok()) << program.status();
+    const auto executable =
+        Executable::Load(function, *program, TestedTarget(), {});
+    const std::vector<Array> inputs = c.Inputs(function);
+    for (const int patterns : {128, 1}) {
+      const auto fill = [&](const Array& array, int side, int low, int high) {
+        for (int64_t i = 0; i < array.size(); ++i) {
+          const int64_t bits = i / side / side % patterns;
+          const int64_t sign =
+              (bits >> i % side) ^ (bits >> i / side % side) ^ (bits >> 6);
+          array.SetInteger(i, sign % 2 == 0 ? low : high);
+        }
+      };
+      fill(inputs[0], 6, 255, 0);
+      fill(inputs[1], 3, -128, 127);
+      EXPECT_EQ(CheckFunction(function, inputs, *executable->Run(inputs)),
+                absl::OkStatus());
+    }
   }
 }
 

@@ -35,6 +35,8 @@ constexpr Action kActions[] = {
     {"rfactor", 1, "ln", RfactorStep, "partial = rfactor(loop, chunk)"},
     {"winograd", 5, "sn", WinogradStep,
      "padded, tiles, filters, products, squares = winograd(stage, size)"},
+    {"winograd", 4, "sn", WinogradStep,
+     "padded, tiles, filters, products = winograd(stage, size)"},
     {"online", 1, "sn", OnlineStep, "peaks = online(stage, chunk)"},
     {"online", 2, "sn", OnlineStep, "peaks, scales = online(stage, chunk)"},
     {"stack", 1, "ln", StackStep, "blocks = stack(loop, length)"},

@@ -2,8 +2,9 @@
 // each tile of the input, (m + 2)^2 matrix products, and a transform back.
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,95 +13,18 @@
 #include "absl/status/status_macros.h"
 #include "ir/index.h"
 #include "ir/schedule/steps.h"
+#include "ir/schedule/winograd_transform.h"
 #include "ir/visit.h"
 
 namespace kiln {
 namespace {
 
-constexpr int kTaps = 3;
+constexpr int kTaps = WinogradTransform::kTaps;
+
+constexpr int64_t kMostIntegerChannels =
+    WinogradTransform::kExactBelow / (int64_t{kTaps} * kTaps * 255 * 128);
 
 using Exprs = std::vector<Expr>;
-using Reals = std::vector<double>;
-
-// Toom-Cook in one dimension, at 0, plus and minus each of `points`, and
-// infinity, in that order.
-class Transform {
- public:
-  // Points on both sides of 1 give a quarter of the error of 1 and 2.
-  explicit Transform(int64_t outputs)
-      : points_(outputs == 2 ? Reals{1} : Reals{0.625, 1.5}) {}
-
-  int size() const { return 2 * static_cast<int>(points_.size()) + 2; }
-
-  Exprs Input(const Exprs& d) const {
-    Exprs rows = {Evens(-1, d, 0)};
-    for (int i = 0; i < std::ssize(points_); ++i) {
-      const Expr odd = Evens(i, d, 1);
-      rows.push_back(AddMultiple(Evens(i, d, 2), points_[i], odd));
-      rows.push_back(AddMultiple(Evens(i, d, 2), -points_[i], odd));
-    }
-    rows.push_back(Evens(-1, d, 1));
-    return rows;
-  }
-
-  // What `tap` of the filter weighs in each row.
-  Exprs Filter(int tap, DType type) const {
-    Exprs rows = {Constant(type, tap == 0 ? 1 / Polynomial(-1).front() : 0)};
-    for (const double p : points_) {
-      double slope = 2 * p * p;
-      for (const double q : points_) slope *= q == p ? 1 : p * p - q * q;
-      rows.push_back(Constant(type, std::pow(p, tap) / slope));
-      rows.push_back(Constant(type, std::pow(-p, tap) / slope));
-    }
-    rows.push_back(Constant(type, tap == kTaps - 1 ? 1 : 0));
-    return rows;
-  }
-
-  Exprs Output(const Exprs& m) const {
-    Exprs rows;
-    for (int k = 0; k < size() - 2; ++k) {
-      Expr sum = k == 0 ? m.front() : k == size() - 3 ? m.back() : Expr();
-      for (size_t i = 0; i < points_.size(); ++i) {
-        const Expr pair = k % 2 == 0 ? m[2 * i + 1] + m[2 * i + 2]
-                                     : m[2 * i + 1] - m[2 * i + 2];
-        const double weight = std::pow(points_[i], k);
-        sum = sum ? AddMultiple(sum, weight, pair) : pair * weight;
-      }
-      rows.push_back(sum);
-    }
-    return rows;
-  }
-
- private:
-  static Expr AddMultiple(Expr sum, double weight, Expr x) {
-    if (std::abs(weight) == 1) return weight > 0 ? sum + x : sum - x;
-    return Fma(x, Like(x, weight), sum);
-  }
-
-  // The coefficients of the product of z - p^2 over all points but `skipped`.
-  Reals Polynomial(int skipped) const {
-    Reals coefficients = {1};
-    for (int i = 0; i < std::ssize(points_); ++i) {
-      if (i == skipped) continue;
-      coefficients.insert(coefficients.begin(), 0);
-      for (size_t k = 0; k + 1 < coefficients.size(); ++k) {
-        coefficients[k] -= points_[i] * points_[i] * coefficients[k + 1];
-      }
-    }
-    return coefficients;
-  }
-
-  // Every other element of `d` from `first`, weighted by that polynomial.
-  Expr Evens(int skipped, const Exprs& d, size_t first) const {
-    const Reals coefficients = Polynomial(skipped);
-    size_t k = coefficients.size() - 1;
-    Expr sum = d[first + 2 * k];
-    while (k-- > 0) sum = AddMultiple(sum, coefficients[k], d[first + 2 * k]);
-    return sum;
-  }
-
-  Reals points_;
-};
 
 // options[index]. Unrolling the loop over `index` leaves just the one.
 Expr Pick(Expr index, const Exprs& options) {
@@ -111,17 +35,18 @@ Expr Pick(Expr index, const Exprs& options) {
   return result;
 }
 
-// Element (i, j) of `along` applied to the rows and then the columns of a
-// square.
+// Element (i, j) of `along` applied to the columns and then the rows of a
+// square. In that order a row of results needs only one row of partial ones,
+// which fits the registers.
 Expr Transformed(int size, absl::FunctionRef<Expr(int, int)> element,
                  absl::FunctionRef<Exprs(const Exprs&)> along, Expr i, Expr j) {
-  Exprs column;
-  for (int r = 0; r < size; ++r) {
-    Exprs row;
-    for (int s = 0; s < size; ++s) row.push_back(element(r, s));
-    column.push_back(Pick(j, along(row)));
+  Exprs row;
+  for (int s = 0; s < size; ++s) {
+    Exprs column;
+    for (int r = 0; r < size; ++r) column.push_back(element(r, s));
+    row.push_back(Pick(i, along(column)));
   }
-  return Pick(i, along(column));
+  return Pick(j, along(row));
 }
 
 Exprs Join(const std::vector<Exprs>& parts) {
@@ -177,6 +102,14 @@ std::optional<Convolution> Match(const Stage& stage, Expr image, Expr filter) {
 
 std::optional<Convolution> Match(const Stage& stage) {
   const Expr value = stage.values.front();
+  if (IsDotProduct(stage)) {
+    const Expr a = value.arg(0).arg(0);
+    const Expr b = value.arg(1).arg(0);
+    for (const auto& [image, filter] : {std::pair(a, b), std::pair(b, a)}) {
+      if (ByteSize(image.type()) != 1 || filter.type() != DType::kI8) continue;
+      if (auto found = Match(stage, image, filter)) return found;
+    }
+  }
   if (stage.kind != StageKind::kReduce || !value.Is(Op::kMul) ||
       !IsFloat(value.type()) ||
       stage.combiner != Combiner::Of(Op::kAdd, value.type())) {
@@ -256,18 +189,31 @@ absl::Status WinogradStep(const StepCall& call) {
   if (call.plan.gpu) return call.Refuse("it is for CPUs only");
   if (m != 2 && m != 4) return call.Refuse("tiles are 2 or 4 wide");
   if (!match || !planned.finish.empty()) {
-    return call.Refuse(
-        "`", planned.name(),
-        "` is not a floating-point 3 x 3 convolution of stride 1");
+    return call.Refuse("`", planned.name(),
+                       "` is not a 3 x 3 convolution of stride 1, of floats or "
+                       "of 8-bit integers with an i8 filter");
   }
   ABSL_RETURN_IF_ERROR(call.RequirePlainLoops(planned));
   const Convolution& c = *match;
-  const Transform transform(m);
-  const int n = transform.size();
-  const DType type = c.image.type();
+  const DType sum_type = planned.stage.values.front().type();
+  const bool floats = IsFloat(sum_type);
   const std::vector<std::string>& names = call.step.results;
+  if (floats != (names.size() == 5)) {
+    return call.Refuse("it gives 5 names for floats, and 4 for integers");
+  }
+  if (!floats && Bound(Product(Stage{.axes = c.channels}.shape())) >
+                     kMostIntegerChannels) {
+    return call.Refuse("its sums are exact only for up to ",
+                       kMostIntegerChannels, " channels");
+  }
+  const std::unique_ptr<WinogradTransform> transform =
+      floats ? WinogradTransform::ForFloats(m)
+             : WinogradTransform::ForIntegers(m);
+  const int n = static_cast<int>(m) + kTaps - 1;
+  const DType type = floats ? sum_type : DType::kI16;
+  const std::array types = {c.image.type(), type, type, sum_type};
   const auto at = [&](size_t name, const std::vector<Exprs>& parts) {
-    return Read(names[name], type, Join(parts));
+    return Read(names[name], types[name], Join(parts));
   };
 
   const Exprs point = {Var("a", Index(n)), Var("b", Index(n))};
@@ -290,11 +236,11 @@ absl::Status WinogradStep(const StepCall& call) {
             Transformed(
                 n,
                 [&](int r, int s) {
-                  return at(0, {c.batch,
-                                {tile[0] * m + r, tile[1] * m + s},
-                                c.channels});
+                  return Cast(type, at(0, {c.batch,
+                                           {tile[0] * m + r, tile[1] * m + s},
+                                           c.channels}));
                 },
-                [&](const Exprs& d) { return transform.Input(d); }, point[0],
+                [&](const Exprs& d) { return transform->Input(d); }, point[0],
                 point[1]))};
 
   // The filter, transformed along one of its axes and then the other.
@@ -302,7 +248,11 @@ absl::Status WinogradStep(const StepCall& call) {
   const auto weigh = [&](int axis, Expr element) {
     Expr sum;
     for (int t = 0; t < kTaps; ++t) {
-      const Expr term = Pick(point[axis], transform.Filter(t, type)) *
+      Exprs weights;
+      for (const double weight : transform->Filter(t)) {
+        weights.push_back(Constant(type, weight));
+      }
+      const Expr term = Pick(point[axis], weights) *
                         Substitute(element, {{c.taps[axis], Index(t)}});
       sum = sum ? sum + term : term;
     }
@@ -311,17 +261,20 @@ absl::Status WinogradStep(const StepCall& call) {
   const Exprs half_axes =
       Join({{point[0], c.taps[1]}, c.groups, c.channels, c.outputs});
   const Exprs filter_axes = Join({point, c.groups, c.channels, c.outputs});
-  stages.push_back(MapOf(half, half_axes, weigh(0, c.filter)));
+  stages.push_back(MapOf(half, half_axes, weigh(0, Cast(type, c.filter))));
   stages.push_back(
       MapOf(names[2], filter_axes, weigh(1, Read(half, type, half_axes))));
   stages.push_back(
       SumOf(names[3], Join({point, c.batch, tile, c.outputs}), c.channels,
-            at(1, {point, c.batch, tile, c.channels}) * at(2, {filter_axes})));
-  stages.push_back(Squares(names[4], Unpadded(call.plan, c.image.name())));
-  stages.push_back(
-      Squares(names[2] + ".squares", *call.plan.FindTensor(c.filter.name())));
-  call.plan.must_be_finite.push_back(names[4]);
-  call.plan.must_be_finite.push_back(stages.back().name());
+            Cast(sum_type, at(1, {point, c.batch, tile, c.channels})) *
+                Cast(sum_type, at(2, {filter_axes}))));
+  if (floats) {
+    stages.push_back(Squares(names[4], Unpadded(call.plan, c.image.name())));
+    stages.push_back(
+        Squares(names[2] + ".squares", *call.plan.FindTensor(c.filter.name())));
+    call.plan.must_be_finite.push_back(names[4]);
+    call.plan.must_be_finite.push_back(stages.back().name());
+  }
 
   const Exprs home = {FloorDiv(c.places[0], m), FloorDiv(c.places[1], m)};
   const std::string name = planned.name();
@@ -329,13 +282,13 @@ absl::Status WinogradStep(const StepCall& call) {
   planned.stage = {
       .results = {name},
       .axes = planned.stage.axes,
-      .values = {Transformed(
+      .values = {transform->Unscale(Transformed(
           n,
           [&](int a, int b) {
             return at(3, {{Index(a), Index(b)}, c.batch, home, c.outputs});
           },
-          [&](const Exprs& d) { return transform.Output(d); },
-          Mod(c.places[0], m), Mod(c.places[1], m))}};
+          [&](const Exprs& d) { return transform->Output(d); },
+          Mod(c.places[0], m), Mod(c.places[1], m)))}};
   planned.loops.erase(planned.loops.begin() + static_cast<int>(rank),
                       planned.loops.end());
   planned.order.resize(rank);

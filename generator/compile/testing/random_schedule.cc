@@ -61,6 +61,9 @@ Step RandomStep(const Plan& plan, Dice& dice, const std::string& name,
          {{name}, "widen", {stage.name(), tensor}},
          {{name, name + "a", name + "b", name + "c", name + "d"},
           "winograd",
+          {stage.name(), dice.Of<int64_t>({2, 4})}},
+         {{name, name + "a", name + "b", name + "c"},
+          "winograd",
           {stage.name(), dice.Of<int64_t>({2, 4})}}});
   }
   if (progress < 0.5) {

@@ -9,13 +9,13 @@
 #include <utility>
 #include <vector>
 
+#include "ir/cache_line.h"
 #include "ir/index.h"
 #include "targets/cpu/rules/loop_choice.h"
 
 namespace kiln::cpu {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
 constexpr int kTallest = 14;
 constexpr int kWidest = 8;
 constexpr int kMostPointers = 8;
@@ -42,10 +42,15 @@ class FoldRule {
       means_.push_back(MeanLength(request, i));
       (i < s_.axes ? results_ : steps_) *= means_.back();
     }
+    std::vector<int64_t> one_batch = s_.extents;
+    for (int a = 0; a < s_.axes; ++a) {
+      if (IsBatch(s_, a)) one_batch[a] = 1;
+    }
     short_and_near_ =
         s_.is_contraction && !s_.is_dot && steps_ <= 160 &&
         std::ranges::none_of(s_.reads, [&](const Stream& read) {
-          return read.constant && read.tensor.MaxBytes() > machine_.l1_bytes;
+          return read.constant &&
+                 BytesTouched(s_, read, one_batch) > Real(machine_.l1_bytes);
         });
   }
 
@@ -122,7 +127,7 @@ class FoldRule {
            spread > Real(machine_.l1_bytes) / 2;
   }
 
-  // The domain variable along which `dot` finds four neighbours in each
+  // The domain variable along which `dot` finds neighbours in each
   // operand.
   int DotVariable(const LoopChoice& choice) const {
     if (!s_.is_dot) return -1;
@@ -131,13 +136,13 @@ class FoldRule {
       const Stream& read = s_.reads[i];
       if (!read.in_fold) continue;
       const bool packed = std::ranges::count(choice.packed, i) > 0;
-      if (read.bytes() != 1 ||
+      if (read.bytes() > 2 ||
           (packed ? DimensionOf(s_, read, k) < 0
                   : read.Uses(choice.vector) || read.strides[k] != 1)) {
         return -1;
       }
     }
-    return lengths_[k] > 2 ? k : -1;
+    return lengths_[k] > DotWidth(s_) / 2 ? k : -1;
   }
 
   // How many taps of `k` one row of the tile moves `read` on by; 0 unless that
@@ -204,7 +209,7 @@ class FoldRule {
   }
 
   double OpsPerStep(const LoopChoice& choice) const {
-    if (choice.dot >= 0) return machine_.has_dot ? 1 : 2;
+    if (choice.dot >= 0) return DotOps(s_, machine_);
     return std::max(s_.fold_ops, 1.0);
   }
 
@@ -243,10 +248,11 @@ class FoldRule {
              machine_.vector_registers;
     const int held =
         loads.per_row > 0 && loads.per_vector > 0 ? std::min(m, n) : 0;
-    const int spare = choice.dot >= 0 && !machine_.has_dot ? 3
-                      : s_.fold_ops > 1 && choice.dot < 0  ? 3
-                      : !machine_.has_fma || held == 0     ? 2
-                                                           : 1;
+    const int spare = choice.dot >= 0 && !machine_.has_dot
+                          ? 1 + DotWidth(s_) / 2
+                      : s_.fold_ops > 1 && choice.dot < 0 ? 3
+                      : !machine_.has_fma || held == 0    ? 2
+                                                          : 1;
     return m * n * s_.totals + held + spare <= machine_.vector_registers;
   }
 
@@ -287,7 +293,7 @@ class FoldRule {
     base.window = WindowVariable(base);
     const Loads loads = LoadsOf(base, base.lanes);
     const double ops = OpsPerStep(base);
-    const double steps = base.dot >= 0 ? steps_ / 4 : steps_;
+    const double steps = base.dot >= 0 ? steps_ / DotWidth(s_) : steps_;
     // No tile takes less than its arithmetic, or than the loads it cannot
     // share.
     if (request_.cheapest_only &&
@@ -493,7 +499,7 @@ class FoldRule {
       runs *= lengths[i];
     }
     const double bytes = Real(run * read.bytes());
-    const double held = std::max<double>(bytes, kLineBytes);
+    const double held = std::max<double>(bytes, kCacheLineBytes);
     // The task's own buffers are staggered.
     const bool crowds = runs > kWays && !read.local;
     return {held / bytes, crowds ? std::max(Real(period) / held, 1.0) : 1};

@@ -63,6 +63,22 @@ double MissRate(double bytes, int64_t cache_bytes) {
   return std::clamp(bytes / static_cast<double>(cache_bytes) - 0.5, 0.0, 1.0);
 }
 
+int DotWidth(const Structure& stage) {
+  return std::ranges::any_of(stage.reads,
+                             [](const Stream& read) {
+                               return read.in_fold && read.bytes() > 1;
+                             })
+             ? 2
+             : 4;
+}
+
+double DotOps(const Structure& stage, const Machine& machine) {
+  if (DotWidth(stage) == 4) return machine.has_dot ? 1 : 2;
+  if (machine.architecture != Architecture::kX86) return 3;
+  // Unless it is fused, the sum competes for the multiplier's ports.
+  return machine.has_dot ? 1 : 1.1;
+}
+
 bool IsBatch(const Structure& stage, int axis) {
   return std::ranges::all_of(stage.reads, [&](const Stream& read) {
     return !read.in_fold || read.Uses(axis);

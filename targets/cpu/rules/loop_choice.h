@@ -37,7 +37,7 @@ struct LoopChoice {
   // Reductions only. A panel is the width of the register tile along `vector`.
   bool panels_outside = false;   // of the loops over rows
   std::vector<int> packed = {};  // reads copied into panels, or rows
-  int dot = -1;                  // the variable that `dot` takes in fours
+  int dot = -1;                  // the variable that `dot` takes in groups
   // A domain variable that slides along the rows. Unrolled inside them, it lets
   // neighbouring rows share their loads.
   int window = -1;
@@ -84,6 +84,11 @@ double MoveCost(const Stream& stream, int vector, int lanes, int across = -1);
 // The share of reads that miss a cache when `bytes` are touched between two
 // uses of the same line.
 double MissRate(double bytes, int64_t cache_bytes);
+
+// For a stage that `is_dot`: how many terms `dot` sums in each lane, and how
+// many instructions that takes of those that multiply.
+int DotWidth(const Structure& stage);
+double DotOps(const Structure& stage, const Machine& machine);
 
 // Whether every operand of a reduction follows `axis`.
 bool IsBatch(const Structure& stage, int axis);

@@ -133,8 +133,9 @@ class Composer {
   double LeastCycles() const {
     double cycles = 0;
     for (const Structure& s : graph_.stages) {
-      if (!s.is_contraction || s.is_dot) continue;
-      cycles += Elements(WholeFootprint(s)) * s.widest_bytes /
+      if (!s.is_contraction) continue;
+      const double ops = s.is_dot ? DotOps(s, machine_) / DotWidth(s) : 1;
+      cycles += Elements(WholeFootprint(s)) * ops * s.widest_bytes /
                 machine_.vector_bytes / machine_.fma_per_cycle;
     }
     return cycles;
@@ -195,9 +196,10 @@ bool UseWinograd(int size, ScheduleWriter& writer) {
             &Stream::constant);
     if (!pays && !AsksFor(*writer.plan().task, "winograd")) continue;
     const std::string n = writer.Fresh("");
-    used |= writer.Add("winograd", {stage.name(), size},
-                       {"padded" + n, "tiles" + n, "filters" + n,
-                        "products" + n, "squares" + n});
+    std::vector<std::string> names = {"padded" + n, "tiles" + n, "filters" + n,
+                                      "products" + n};
+    if (!IsDotProduct(stage)) names.push_back("squares" + n);
+    used |= writer.Add("winograd", {stage.name(), size}, std::move(names));
   }
   return used;
 }

@@ -15,7 +15,6 @@ using Names = std::vector<std::string>;
 
 // How many multiply-adds the body of a reduction's innermost loop may hold.
 constexpr int64_t kMostUnrolled = 112;
-constexpr int kDotWidth = 4;
 
 void Append(Names& to, const Names& more) {
   to.insert(to.end(), more.begin(), more.end());
@@ -118,13 +117,14 @@ class LoopWriter {
       turns[vars[0]] = choice_.block;
     }
     if (const int k = choice_.dot; k >= 0) {
-      auto [outer, inner] = writer_.Split(loops_[k], turns[k], kDotWidth);
+      auto [outer, inner] = writer_.Split(loops_[k], turns[k], DotWidth(s_));
       loops_[k] = std::move(outer);
       dot_ = std::move(inner);
-      turns[k] = CeilDiv(turns[k], kDotWidth);
+      turns[k] = CeilDiv(turns[k], DotWidth(s_));
     }
     Names order;
-    const double each = choice_.dot >= 0 ? 3 : std::max(s_.fold_ops, 1.0);
+    const double each =
+        choice_.dot >= 0 ? 1 + DotWidth(s_) / 2.0 : std::max(s_.fold_ops, 1.0);
     auto body = static_cast<int64_t>(each) * choice_.height * choice_.vectors;
     if (const int k = choice_.window; k >= 0) {
       window_ = unrolled_.emplace_back(loops_[k]);
@@ -203,7 +203,8 @@ class LoopWriter {
       return inner;
     };
     const std::string panel = cut(across, width);
-    const std::string dot = choice_.dot >= 0 ? cut(choice_.dot, kDotWidth) : "";
+    const std::string dot =
+        choice_.dot >= 0 ? cut(choice_.dot, DotWidth(s_)) : "";
 
     // Dimensions go where the innermost loop that moves them is.
     const std::vector<int> folds = FoldOrder(s_, choice_.vector);
