@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "ir/cache_line.h"
 #include "ir/index.h"
 #include "ir/lower/box_code.h"
 #include "ir/lower/carry.h"
@@ -45,8 +46,9 @@ Expr HasGoodIndices(Expr offset) {
     const DType wide = is_signed ? DType::kI64 : DType::kU64;
     const Expr index = Cast(wide, checked.arg(0));
     const Expr extent = Cast(wide, checked.arg(1));
-    good = And(good, Lt(index, extent));
-    if (is_signed) good = And(good, Le(-extent, index));
+    good = And(good, is_signed ? Lt(Cast(DType::kU64, index + extent),
+                                    Cast(DType::kU64, extent * 2))
+                               : Lt(index, extent));
   }
   return good;
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "ir/cache_line.h"
 #include "ir/index.h"
 #include "ir/lower/nest.h"
 

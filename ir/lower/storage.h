@@ -17,8 +17,6 @@
 
 namespace kiln {
 
-inline constexpr int64_t kCacheLineBytes = 64;
-
 // The part of a tensor that a buffer holds.
 struct Window {
   std::vector<Expr> first;

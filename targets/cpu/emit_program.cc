@@ -9,6 +9,7 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "ir/cache_line.h"
 #include "ir/dtype.h"
 #include "ir/expr.h"
 #include "ir/loops.h"
@@ -27,8 +28,6 @@ namespace kiln::cpu {
 namespace {
 
 using llvm::Value;
-
-constexpr int kLine = 64;
 
 bool HasOp(const Stmt& body, Op op) {
   bool found = false;
@@ -100,11 +99,11 @@ class KernelEmitter : public Emitter {
       const bool ours = argument.role == KernelArgument::Role::kConstant ||
                         argument.role == KernelArgument::Role::kTemporary;
       bind_next(argument.buffer.name,
-                ours ? kLine : ByteSize(argument.buffer.type));
+                ours ? kCacheLineBytes : ByteSize(argument.buffer.type));
     }
     for (const Expr name : names) Bind(name, ++next);
     for (const auto& [name, offset] : code.scratch.offsets) {
-      bind_next(name, kLine);
+      bind_next(name, kCacheLineBytes);
     }
   }
 
@@ -173,7 +172,7 @@ class KernelEmitter : public Emitter {
     }
     auto* fields = llvm::StructType::get(b.getContext(),
                                          VoidFunctionOf(captured)->params());
-    Value* closure = EmitStackSlot(fields, kLine);
+    Value* closure = EmitStackSlot(fields, kCacheLineBytes);
     for (size_t i = 0; i < captured.size(); ++i) {
       b.CreateAlignedStore(captured[i], b.CreateStructGEP(fields, closure, i),
                            llvm::Align(1));
@@ -254,8 +253,8 @@ class ProgramEmitter : public Emitter {
     if (program_.workspace_bytes() > 0) {
       FailIf(b.CreateIsNull(workspace_), KILN_WRONG_SIZE);
       Value* address = b.CreatePtrToInt(workspace_, b.getInt64Ty());
-      workspace_ = b.CreatePtrAdd(workspace_,
-                                  b.CreateAnd(b.CreateNeg(address), kLine - 1));
+      workspace_ = b.CreatePtrAdd(
+          workspace_, b.CreateAnd(b.CreateNeg(address), kCacheLineBytes - 1));
     }
     status_ = EmitStackSlot(b.getInt32Ty(), 4);
     b.CreateStore(b.getInt32(KILN_OK), status_);

@@ -8,10 +8,12 @@
 #include <string>
 #include <utility>
 
+#include "ir/cache_line.h"
 #include "ir/index.h"
 #include "ir/visit.h"
 #include "targets/common/rules/batch.h"
 #include "targets/common/rules/cluster.h"
+#include "targets/common/rules/footprint.h"
 #include "targets/common/rules/inlining.h"
 #include "targets/common/rules/structure.h"
 #include "targets/common/rules/writer.h"
@@ -239,6 +241,20 @@ class BatchRule {
                 : MoveCost(read, lane_, static_cast<int>(lanes_) / vectors_));
   }
 
+  // What it costs to read, in each turn, the operands that stay with the caller
+  // and do not fit the first cache. The lanes take only part of each line.
+  double RefetchCycles(const Structure& s) const {
+    std::vector<int64_t> one_turn = s.extents;
+    std::fill_n(one_turn.begin(), rank_, 1);
+    double bytes = 0;
+    for (const Stream& read : s.reads) {
+      if (read.local || !read.in_fold) continue;
+      bytes += BytesTouched(s, read, one_turn) *
+               (read.Uses(lane_) ? double{kCacheLineBytes} / read.bytes() : 1);
+    }
+    return bytes * MissRate(bytes, machine_.l1_bytes) * kCyclesPerSpilledByte;
+  }
+
   // The register tile of a reduction: how far it goes along each axis.
   struct Tile {
     std::vector<int64_t> sizes;
@@ -348,7 +364,7 @@ class BatchRule {
     std::vector<std::pair<int64_t, std::string>> tile;
     if (folds) {
       const Tile best = BestTile(s, selects);
-      cycles = best.cycles;
+      cycles = best.cycles + RefetchCycles(s);
       body = std::max(s.fold_ops, 1.0) * vectors_;
       for (int a = rank_; a < s.axes; ++a) {
         auto [outer, inner] =

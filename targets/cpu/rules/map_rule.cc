@@ -37,16 +37,16 @@ bool Continues(const LoopRequest& request, int axis) {
 // How many axes to fuse with a short `vector` axis so that lanes are not
 // wasted.
 int AxesToMerge(const LoopRequest& request, int vector) {
-  // Long rows are left alone where other stages might share their loops.
+  // Long rows are left alone where other stages might share their loops. Else
+  // one run also keeps its vectors from straddling cache lines.
   const Structure& s = request.stage;
   const bool alone = std::ranges::none_of(s.reads, &Stream::local) &&
                      std::ranges::none_of(s.stores, &Stream::local);
-  const int64_t enough =
-      alone ? std::max(32 * request.lanes(), kLongestRun) : kLongestRun;
   int merged = 0;
   for (int64_t length = request.length(vector);
-       length < enough && length % (int64_t{2} * request.lanes()) != 0 &&
-       vector - merged > 0 && Continues(request, vector - merged);) {
+       (alone || length < kLongestRun) &&
+       length % (int64_t{2} * request.lanes()) != 0 && vector - merged > 0 &&
+       Continues(request, vector - merged);) {
     length *= request.length(vector - ++merged);
   }
   return merged;
@@ -87,6 +87,19 @@ int ScatteredTable(const Structure& s, int vector) {
   return it == s.reads.end() ? -1 : static_cast<int>(it - s.reads.begin());
 }
 
+// The instructions that it takes to work out and check indices from data.
+double IndexOps(const Structure& s) {
+  std::vector<Expr> checks;
+  for (const Stream& read : s.reads) {
+    for (const Expr index : read.indices) {
+      for (const Expr check : Collect(index, Op::kCheckedIndex)) {
+        checks.push_back(check.arg(0));
+      }
+    }
+  }
+  return OperationCount(checks) + 4 * static_cast<double>(checks.size());
+}
+
 void Estimate(const LoopRequest& request, LoopChoice& choice) {
   const Structure& s = request.stage;
   const int v = choice.vector;
@@ -114,7 +127,7 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
     loads += (wraps || packed ? 1 : MoveCost(read, v, lanes, across)) /
              std::min(copies, alike);
     // One check of the indices, however many lanes there are.
-    if (IsGather(read)) loads += 4;
+    if (IsGather(read) && !packed) loads += 4;
   }
   double stores = 0;
   for (const Stream& store : s.stores) {
@@ -122,9 +135,11 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
     const bool gaps = v >= 0 && store.strides[v] == 2 && across < 0;
     stores += gaps ? 2 * lanes : MoveCost(store, v, lanes, across);
   }
+  // All the lanes that read a packed table share their indices.
+  const double shared = choice.packed.empty() ? 0 : IndexOps(s);
   double each =
-      std::max({s.result_ops / 2.5, loads / request.machine.loads_per_cycle,
-                stores * 0.8}) +
+      std::max({std::max(s.result_ops - shared, 0.0) / 2.5,
+                loads / request.machine.loads_per_cycle, stores * 0.8}) +
       0.05 * (s.result_ops + loads + stores);
   const int64_t side_by_side = choice.panel() / lanes * choice.height;
   each *= 1 + (s.result_ops >= kLongChain ? 0.4 : 0.1) /
@@ -155,6 +170,8 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
   const double partial =
       std::max(std::popcount(static_cast<uint64_t>(whole % lanes)) - 1, 0);
   choice.cycles = lines * (static_cast<double>(CeilDiv(whole, lanes)) * each +
+                           static_cast<double>(CeilDiv(whole, choice.lanes)) *
+                               shared / 2.5 +
                            partial * std::min(loads + stores, moved) / 2 +
                            (v < 0 ? 0 : kLoopCycles / choice.height));
   for (const int i : choice.packed) {
@@ -213,8 +230,14 @@ std::vector<LoopChoice> MapChoices(const LoopRequest& request) {
   for (size_t i = choices.size(); i-- > 1;) {
     LoopChoice choice = choices[i];
     choice.packed = {ScatteredTable(s, choice.vector)};
-    if (choice.packed[0] >= 0 && choice.merged == 0)
-      choices.push_back(std::move(choice));
+    if (choice.packed[0] < 0 || choice.merged > 0) continue;
+    choices.push_back(choice);
+    const int widest = std::min(4 * request.lanes(), s.runs[choice.vector]);
+    while (!choice.rows.empty() && 2 * choice.lanes <= widest &&
+           choice.lanes < request.length(choice.vector)) {
+      choice.lanes *= 2;
+      choices.push_back(choice);
+    }
   }
   for (LoopChoice& choice : choices) Estimate(request, choice);
   return choices;
