@@ -21,6 +21,9 @@ from contender import Settings
 from measure import Model, Worker, empty_model, log, measure
 from peers import PEERS
 
+# A crash fails only its process's workloads, but a process for each op row would fill the memory.
+KILN_PROCESSES = 32
+
 
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -137,10 +140,11 @@ def compare(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> report.R
         for model in [*models, *empties.values()] if subtract else models:
             model.load(worker)
     if args.kiln:
-        for model in models:  # a process each, so that a crash fails one workload only
+        for first in range(min(len(models), KILN_PROCESSES)):
             worker = spawn("kiln")
             worker.ask("start", "kiln", settings)
-            model.load(worker)
+            for model in models[first::KILN_PROCESSES]:
+                model.load(worker)
 
     ceilings = measure([*empties.values(), *models], args.rounds, args.threads, scratch)
     return report.Run(

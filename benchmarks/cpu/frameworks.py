@@ -157,7 +157,7 @@ class Torch(Contender):
         import width
 
         jit, ops = self.torch.jit, {node.op_type for node in model.graph.node}
-        xs = tuple(map(self.torch.from_numpy, feeds.values()))
+        xs = tuple(map(width.as_tensor, feeds.values()))
 
         if (row := width.row_of(model)) == "":
             return
@@ -176,7 +176,7 @@ class Torch(Contender):
             step = functools.partial(width.with_gradients, width.Forward(case.function), *xs)
             yield "autograd", lambda: PythonCall(step)
             return
-        if twin := translate.torch_twin(model, ADAM):
+        if not case and (twin := translate.torch_twin(model, ADAM)):
             yield "operator", lambda: PythonCall(functools.partial(twin, *xs))
         if not any(op.startswith("QLinear") for op in ops):
             yield "frozen", lambda: traced(jit.freeze)

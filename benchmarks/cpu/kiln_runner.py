@@ -4,18 +4,18 @@ import ctypes
 import json
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from contender import Contender, Variants
 from onnx_graph import Tensors
 from timing import Call, execute
 
-# numpy has no bfloat16, so such tensors travel as their bits.
 DTYPES = dict(
     f32=np.float32,
     f64=np.float64,
     f16=np.float16,
-    bf16=np.uint16,
+    bf16=ml_dtypes.bfloat16,
     i8=np.int8,
     u8=np.uint8,
     i16=np.int16,

@@ -145,7 +145,8 @@ def inputs(model: onnx.ModelProto, seed: int = 1) -> Tensors:
         shape, dtype = signature(value)
         if between := ranges.get(f"range:{value.name}"):
             low, high = map(float, between.split())
-            feeds[value.name] = rng.uniform(low, high, shape).astype(dtype)
+            x = rng.uniform(low, high, shape)
+            feeds[value.name] = (np.floor(x) if dtype == np.bool_ else x).astype(dtype)
         else:
             feeds[value.name] = rng.normal(size=shape).astype(dtype)
     return feeds

@@ -7,7 +7,6 @@ import warnings
 
 import frameworks
 import libraries
-import numpy as np
 import onnx
 import onnx_graph
 import reference
@@ -53,7 +52,7 @@ class Server:
         feeds = {name: timing.aligned(x) for name, x in onnx_graph.inputs(model).items()}
         for variant, build in self.contender.variants(model, path, feeds):
             try:
-                self.entries[path, variant] = build(), feeds, dict(np.load(expected))
+                self.entries[path, variant] = build(), feeds, reference.load(expected)
                 problems[variant] = self.check(path, variant, timing.POISON)
             except Exception as error:
                 problems[variant] = describe(error)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from onnx_graph import Tensors
 
-# Of |expected element| + RMS of the expected tensor, by the bytes of a float.
-TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-10}
-
+# Of |expected element| + RMS of the expected tensor, by type.
+TOLERANCES = dict(bfloat16=2e-2, float16=4e-3, float32=1e-4, float64=1e-10)
 
 SLACK = "(slack)"  # beside expected outputs: an error that any element may have
 
@@ -85,6 +85,21 @@ def evaluate(model: onnx.ModelProto, feeds: Tensors) -> Tensors:
     return {value.name: np.asarray(y) for value, y in zip(model.graph.output, outputs, strict=True)}
 
 
+def as_array(tensor: Any) -> np.ndarray:
+    """Like np.asarray, which refuses PyTorch's bfloat16."""
+    if str(tensor.dtype) == "torch.bfloat16":
+        return tensor.float().numpy().astype(ml_dtypes.bfloat16)
+    return np.asarray(tensor)
+
+
+def load(path: str) -> Tensors:
+    """Reads expected outputs. A .npz holds bfloat16 as untyped bytes."""
+    return {
+        name: x.view(ml_dtypes.bfloat16) if x.dtype.kind == "V" else x
+        for name, x in np.load(path).items()
+    }
+
+
 def mismatch(results: Tensors, expected: Tensors) -> str | None:
     """Says how the named results differ from the expected ones; None if they agree."""
     expected = dict(expected)
@@ -92,20 +107,17 @@ def mismatch(results: Tensors, expected: Tensors) -> str | None:
     if results.keys() != expected.keys():
         return f"outputs {list(results)}, not {list(expected)}"
     for name, want in expected.items():
-        got = np.asarray(results[name])
+        got = as_array(results[name])
         if (got.shape, got.dtype) != (want.shape, want.dtype):
             return f"{name} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}"
         wide = want.astype(np.float64)
         error = np.abs(got - wide)
-        if want.dtype.kind == "f":
-            bad = ~(
-                error
-                <= slack + TOLERANCES[want.itemsize] * (np.abs(wide) + np.sqrt(np.mean(wide**2)))
-            )
+        if tolerance := TOLERANCES.get(want.dtype.name):
+            bad = ~(error <= slack + tolerance * (np.abs(wide) + np.sqrt(np.mean(wide**2))))
         elif want.dtype in (np.int8, np.uint8) and np.mean(error > 0) <= 0.01:
             bad = error > 1  # requantization may round a few near-ties the other way
         else:
-            bad = error > 0
+            bad = got != want
         if bad.any():
             return f"{name}: {bad.sum()} of {bad.size} elements differ, by up to {error.max():.3g}"
     return None

@@ -1,7 +1,8 @@
 """Turns measurements into the full table and the compact one."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
@@ -9,6 +10,8 @@ from statistics import geometric_mean
 import numpy as np
 from measure import Arity, Model
 from suite import SCALES
+
+SLOW = 0.8  # op rows with a lesser speed-up are counted
 
 
 @dataclass
@@ -57,15 +60,18 @@ class Row:
 
     def __init__(self, run: Run, model: Model) -> None:
         self.group, self.kiln = model.row["class"], model.time("kiln")
+        self.op, _, self.scale = model.name.rpartition("_")  # if it is an op row
         self.cells = {"workload": model.name, "class": self.group, "threads": str(run.threads)}
         self.ranked: dict[str, float] = {}  # peers' times less their overhead
+        self.hidden = math.inf  # a time that a peer which could not be ranked is known to beat
         for peer in run.versions:
             self.cells[peer] = self.rank(peer, model, run.overhead(peer, model.arity))
         self.cells |= dict.fromkeys(
             ["best", "best_us", "floor_us", "bound", "headroom", "noise"], "-"
         )
         self.best, peer = min(
-            ((time, peer) for peer, time in self.ranked.items()), default=(0.0, "")
+            ((time, peer) for peer, time in self.ranked.items() if time <= self.hidden),
+            default=(0.0, ""),
         )
         if entry := model.best(peer):
             noise = np.subtract(*np.percentile(entry.times, [75, 25])) / self.best
@@ -78,11 +84,11 @@ class Row:
         if "flops" in model.row:
             least, bound = floor(model, run.ceilings)
             self.cells |= dict(floor_us=figure(least), bound=bound)
-            if self.ranked:
+            if self.best:
                 self.headroom = self.best / least
                 self.cells["headroom"] = f"{self.headroom:.2f}"
         if self.kiln:
-            speedup = f"{self.best / self.kiln:.2f}" if self.ranked else "-"
+            speedup = f"{self.best / self.kiln:.2f}" if self.best else "~"
             self.cells |= dict(kiln=figure(self.kiln), speedup=speedup)
         elif run.with_kiln:
             self.cells |= dict(kiln="FAIL", speedup="FAIL")
@@ -96,9 +102,14 @@ class Row:
             return "FAIL" if model.entries[peer] else "-"
         net = time - overhead
         if net <= overhead / 4:
+            self.hidden = min(self.hidden, overhead / 4)
             return f"~{max(net, 0):.1f}"
         self.ranked[peer] = net
         return figure(net)
+
+    def counts(self) -> bool:
+        """Whether the row enters the means: it has a best peer, or kiln failed."""
+        return bool(self.best) or not self.kiln
 
     def speedup(self, time: float) -> float | None:
         """kiln's speed-up over a time; None if kiln failed."""
@@ -118,7 +129,7 @@ def by_class(rows: list[Row]) -> dict[str, list[Row]]:
 
 def class_speedups(rows: list[Row]) -> Iterator[tuple[str, str]]:
     """Yields each class, and kiln's mean speed-up over each of its rows' best peer."""
-    for group, members in by_class([r for r in rows if r.ranked or not r.kiln]).items():
+    for group, members in by_class([r for r in rows if r.counts()]).items():
         yield group, mean([row.speedup(row.best) for row in members])
 
 
@@ -159,44 +170,66 @@ def full_table(run: Run) -> Iterator[str]:
                 yield f"# failed: {model.name} {entry.worker.name}:{entry.variant}: {why}"
 
 
-def by_scale(rows: list[Row]) -> Iterator[str]:
-    """Yields a line for each op of the width benchmark, with its speed-up at each scale."""
-    ops: dict[str, dict[str, str]] = {}
-    for row in rows:
-        op, _, scale = row.cells["workload"].rpartition("_")
-        ops.setdefault(op, {})[scale] = row.cells["speedup"]
-    yield f"| Op | {' | '.join(scale.title() for scale in SCALES)} |"
-    yield "|---|" + "--:|" * len(SCALES)
-    for op, speedups in ops.items():
-        yield f"| `{op}` | {' | '.join(speedups.get(scale, '-') for scale in SCALES)} |"
+def table(words: list[str], numbers: list[str], lines: Iterable[list[str]]) -> Iterator[str]:
+    """Yields a Markdown table, given the headings of its columns of words and then of numbers."""
+    yield f"| {' | '.join(words + numbers)} |"
+    yield "|" + "---|" * len(words) + "--:|" * len(numbers)
+    for cells in lines:
+        yield f"| {' | '.join(cells)} |"
     yield ""
 
 
+def op_tables(rows: list[Row]) -> Iterator[str]:
+    """The speed-ups of the width benchmark's op rows: of each op at each scale, and in sum."""
+    ops: dict[str, dict[str, str]] = {}
+    for row in rows:
+        ops.setdefault(row.op, {})[row.scale] = row.cells["speedup"]
+    yield from table(
+        ["Op"],
+        [scale.title() for scale in SCALES],
+        ([f"`{op}`", *(cells.get(x, "-") for x in SCALES)] for op, cells in ops.items()),
+    )
+
+    def summary(members: list[Row]) -> list[str]:
+        ratios = [row.speedup(row.best) for row in members if row.counts()]
+        slow = sum((ratio or 0) < SLOW for ratio in ratios)
+        return [str(len(members)), str(len(ratios)), mean(ratios) if ratios else "-", str(slow)]
+
+    groups = by_class(rows) | {x: [row for row in rows if row.scale == x] for x in SCALES}
+    yield from table(
+        ["Op rows"],
+        ["Rows", "Ranked", "Geometric-mean speed-up", f"Below {SLOW}"],
+        ([name, *summary(members)] for name, members in (groups | {"all": rows}).items()),
+    )
+
+
+def workload_tables(run: Run, rows: list[Row]) -> Iterator[str]:
+    """A line for each workload, with the time of every peer if they are few; and the means."""
+    words = {"workload": "Workload"} | ({"sizes": "Sizes"} if run.seed() else {})
+    if len(run.versions) <= 2:
+        numbers = {peer: peer for peer in run.versions}
+    else:
+        words["peer"], numbers = "Best peer", {"best_us": "Its time"}
+    numbers |= {"kiln": "kiln", "speedup": "Speed-up"}
+
+    def line(row: Row) -> list[str]:
+        name, best = row.cells["workload"], row.cells["best"]
+        cells = row.cells | {"workload": f"`{name}`", "peer": best.partition(":")[0]}
+        return [cells[key] for key in words | numbers]
+
+    yield from table([*words.values()], [*numbers.values()], map(line, rows))
+    means = [[f"The best peer, {group}", speedup] for group, speedup in class_speedups(rows)]
+    means += map(list, peer_speedups(run, rows))
+    yield from table(["Over", "Geometric-mean speed-up"], [], means)
+
+
 def markdown(run: Run) -> Iterator[str]:
-    """Yields the lines of the compact table and its means. The run must include kiln."""
+    """Yields the lines of the compact tables. The run must include kiln."""
     rows = [Row(run, model) for model in run.models]
-    words = {
-        "workload": "Workload",
-        **({"sizes": "Sizes"} if run.seed() else {}),
-        "best": "Best peer",
-    }
-    numbers = {"best_us": "Its time", "kiln": "kiln's time", "speedup": "Speed-up"}
-    columns = words | numbers
     yield f"{run.title()}.\n"
-    if scaled := [row for row in rows if row.cells["workload"].rpartition("_")[2] in SCALES]:
-        yield from by_scale(scaled)
-    yield f"| {' | '.join(columns.values())} |"
-    yield "|" + "---|" * len(words) + "--:|" * len(numbers)
-    for row in (row for row in rows if row not in scaled):
-        cells = row.cells | {
-            "workload": f"`{row.cells['workload']}`",
-            "best": row.cells["best"].partition(":")[0],
-        }
-        yield f"| {' | '.join(cells[key] for key in columns)} |"
-    yield "\n| Over | Geometric-mean speed-up |\n|---|---|"
-    for group, speedup in class_speedups(rows):
-        yield f"| The best peer, {group} | {speedup} |"
-    for peer, speedup in peer_speedups(run, rows):
-        yield f"| {peer} | {speedup} |"
+    if ops := [row for row in rows if row.scale in SCALES]:
+        yield from op_tables(ops)
+    if others := [row for row in rows if row.scale not in SCALES]:
+        yield from workload_tables(run, others)
     if run.missing:
-        yield f"\nMissing peers: {', '.join(run.missing)}."
+        yield f"Missing peers: {', '.join(run.missing)}."

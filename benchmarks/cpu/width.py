@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Writes the width benchmark's rows, which are exported from PyTorch, and finds them again.
 
-Beside each ONNX file, a .npz holds PyTorch's answers. A gradient's ONNX file is only a signature,
-and a .kiln beside it differentiates the exported function.
+Beside each ONNX file, a .npz holds PyTorch's answers. For a gradient, or a function that is not
+exported, the ONNX file is only a signature, and kiln compiles a .kiln beside it.
 """
 
 import argparse
@@ -23,6 +23,7 @@ import torch
 import translate
 import width_cases
 import width_models
+from kiln_runner import DTYPES
 from onnx import helper
 from onnxruntime import quantization
 from width_cases import Case
@@ -78,21 +79,34 @@ def row_of(model: onnx.ModelProto) -> str | None:
     return next((p.value for p in model.metadata_props if p.key == ROW), None)
 
 
-def differentiate(model: onnx.ModelProto, path: Path) -> None:
-    """Moves the graph to a file that a spec imports, and leaves the spec's signature."""
-    forward, graph = path.with_suffix(".forward.onnx"), model.graph
-    onnx.save(model, forward)
-    xs = [x.name for x in graph.input]
-    graph.ClearField("node")
-    graph.output.extend(onnx.ValueInfoProto(name=f"d{x.name}", type=x.type) for x in graph.input)
-    graph.input.add(name="head", type=graph.output[0].type)
-    arguments = ", ".join(f"{x.name}: f32{list(onnx_graph.signature(x)[0])}" for x in graph.input)
-    slopes = ", ".join(f"d{x}" for x in xs)
+def as_tensor(x: np.ndarray) -> torch.Tensor:
+    """Like torch.from_numpy, which refuses bfloat16."""
+    if x.dtype.name == "bfloat16":
+        return torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(x)
+
+
+def write_spec(case: Case, model: onnx.ModelProto, path: Path) -> None:
+    """Writes the spec that kiln compiles instead, and leaves only its signature in the model."""
+    graph, imports = model.graph, ""
+    xs = ", ".join(x.name for x in graph.input)
+    if not case.spec:
+        forward = path.with_suffix(".forward.onnx")
+        onnx.save(model, forward)
+        graph.ClearField("node")
+        imports = f'import "{forward.name}" as forward\n'
+    body = f"  y0 = {case.spec or f'forward({xs})'}\n"
+    if case.gradient:
+        slopes = [onnx.ValueInfoProto(name=f"d{x.name}", type=x.type) for x in graph.input]
+        graph.output.extend(slopes)
+        graph.input.add(name="head", type=graph.output[0].type)
+        body += f"  {', '.join(x.name for x in slopes)} = grad(y0, {xs}, head = head)\n"
+    types = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
+    signatures = {x.name: onnx_graph.signature(x) for x in graph.input}
+    arguments = ", ".join(f"{x}: {types[t]}{list(shape)}" for x, (shape, t) in signatures.items())
+    results = ", ".join(y.name for y in graph.output)
     path.with_suffix(".kiln").write_text(
-        f'import "{forward.name}" as forward\n'
-        f"func step({arguments}) -> (y0, {slopes}) {{\n"
-        f"  y0 = forward({', '.join(xs)})\n"
-        f"  {slopes} = grad(y0, {', '.join(xs)}, head = head)\n}}\n"
+        f"{imports}func step({arguments}) -> ({results}) {{\n{body}}}\n"
     )
 
 
@@ -147,40 +161,49 @@ def adopt(model: onnx.ModelProto, path: Path) -> None:
     save(model, foreign_answers(model), path)
 
 
+def describe(tensors: dict[str, torch.Tensor]) -> list[onnx.ValueInfoProto]:
+    arrays = {name: reference.as_array(x) for name, x in tensors.items()}
+    return [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in arrays.items()
+    ]
+
+
 def export(case: Case, path: Path) -> None:
     forward = Forward(case.function)
-    names = [f"x{i}" for i in range(len(case.inputs))]
-    samples = tuple(torch.from_numpy(np.zeros(x.shape, x.dtype)) for x in case.inputs)
-    results = {f"y{i}": y.numpy() for i, y in enumerate(forward(*samples))}
-    torch.onnx.export(
-        forward,
-        samples,
-        path,
-        input_names=names,
-        output_names=list(results),
-        opset_version=onnx_graph.OPSET,
-        dynamo=False,
-    )
-    model = onnx.load(path)
-    for value, y in zip(model.graph.output, results.values(), strict=True):
-        element = value.type.tensor_type.elem_type
-        value.type.CopyFrom(helper.make_tensor_type_proto(element, y.shape))
+    samples = {f"x{i}": as_tensor(np.zeros(x.shape, x.dtype)) for i, x in enumerate(case.inputs)}
+    results = {f"y{i}": y for i, y in enumerate(forward(*samples.values()))}
+    if case.spec:
+        model = helper.make_model(helper.make_graph([], path.stem, describe(samples), []))
+    else:
+        torch.onnx.export(
+            forward,
+            tuple(samples.values()),
+            path,
+            input_names=list(samples),
+            output_names=list(results),
+            opset_version=onnx_graph.OPSET,
+            dynamo=False,
+        )
+        model = onnx.load(path)
+    model.graph.ClearField("output")  # to which the export may give sizes that are not fixed
+    model.graph.output.extend(describe(results))
     if case.quantized:
         onnx.save(model, path)
         return adopt(quantize(path), path)
-    if case.gradient:
-        differentiate(model, path)
+    if case.gradient or case.spec:
+        write_spec(case, model, path)
     ranges = {
         f"range:{name}": "{} {}".format(*x.between)
-        for name, x in zip(names, case.inputs, strict=True)
+        for name, x in zip(samples, case.inputs, strict=True)
         if x.between
     }
     helper.set_model_props(model, ranges | {ROW: path.stem})
 
-    feeds = [torch.from_numpy(x) for x in onnx_graph.inputs(model).values()]
+    feeds = [as_tensor(x) for x in onnx_graph.inputs(model).values()]
     answers = with_gradients(forward, *feeds) if case.gradient else forward(*feeds)
     outputs = zip(model.graph.output, answers, strict=True)
-    save(model, {value.name: y.numpy() for value, y in outputs}, path)
+    save(model, {value.name: reference.as_array(y) for value, y in outputs}, path)
 
 
 def write(directory: Path, only: list[str] | None, others: Sequence[Path] = ()) -> None:

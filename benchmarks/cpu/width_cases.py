@@ -23,6 +23,8 @@ class Case(NamedTuple):
     # The row then also takes the result's gradient, and returns those of the inputs too.
     gradient: bool = False
     quantized: bool = False  # by ONNX Runtime's tool, after the export
+    # The function in kiln's language, of x0, x1 and so on, where ONNX or its export lacks it.
+    spec: str | None = None
 
 
 class First(nn.Module):
@@ -44,12 +46,24 @@ def gradient(function: Callable[..., Any], *inputs: tuple[int, ...]) -> Case:
     return case(function, *inputs)._replace(gradient=True)
 
 
+def spelled(spec: str, function: Callable[..., Any], *inputs: Input | tuple[int, ...]) -> Case:
+    return case(function, *inputs)._replace(spec=spec)
+
+
+def quantized(function: Callable[..., Any], *inputs: tuple[int, ...]) -> Case:
+    return case(function, *inputs)._replace(quantized=True)
+
+
 def positive(*shape: int) -> Input:
     return Input(shape, between=(0.1, 4))
 
 
 def integers(dtype: str, limit: int, *shape: int) -> Input:
     return Input(shape, dtype, (0, limit))
+
+
+def rms_norm(x: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    return F.rms_norm(x, scale.shape, scale, 1e-5)
 
 
 def maps(m: int, n: int, c: int, side: int) -> dict[str, Case]:
@@ -82,6 +96,15 @@ def maps(m: int, n: int, c: int, side: int) -> dict[str, Case]:
         remainder_i32=case(lambda a: a % 7, integers("int32", 999, *x)),
         maximum_u8=case(torch.maximum, integers("uint8", 256, *x), integers("uint8", 256, *x)),
         add_i16=case(torch.add, integers("int16", 999, *x), integers("int16", 999, *x)),
+        add_i8=case(torch.add, integers("int8", 64, *x), integers("int8", 64, *x)),
+        add_bf16=spelled("x0 + x1", torch.add, Input(x, "bfloat16"), Input(x, "bfloat16")),
+        and_bool=case(torch.logical_and, integers("bool", 2, *x), integers("bool", 2, *x)),
+        xor_u32=spelled(
+            "bitwise_xor(x0, x1)", torch.bitwise_xor, *[integers("uint32", 1 << 32, *x)] * 2
+        ),
+        multiply_u64=spelled("x0 * x1", torch.mul, *[integers("uint64", 1 << 32, *x)] * 2),
+        cast_u16=spelled("f32(x0)", torch.Tensor.float, integers("uint16", 1 << 16, *x)),
+        cast_bf16=spelled("bf16(x0)", torch.Tensor.bfloat16, x),
         cast_f16=case(torch.Tensor.half, x),
         cast_i64=case(torch.Tensor.long, positive(*x)),
         cast_u8=case(lambda a: (a * 60).byte(), positive(*x)),
@@ -147,6 +170,7 @@ def reductions(m: int, n: int, c: int, side: int) -> dict[str, Case]:
         softmax_f16=case(nn.Softmax(1), Input(x, "float16")),
         log_softmax=case(nn.LogSoftmax(1), x),
         layer_norm=case(nn.LayerNorm(n), x),
+        rms_norm=spelled("rms_norm(x0, x1)", rms_norm, x, (n,)),
         l2_normalize=case(F.normalize, x),
         batch_norm=case(nn.BatchNorm2d(c), image),
         instance_norm=case(nn.InstanceNorm2d(c, affine=True), image),
@@ -161,6 +185,9 @@ def products(m: int, n: int, c: int, side: int) -> dict[str, Case]:
         matmul_nt=case(lambda a, b: a @ b.T, (m, n), (n, n)),
         matmul_f64=case(torch.matmul, Input((m, n), "float64"), Input((n, m), "float64")),
         matmul_f16=case(torch.matmul, Input((c, n), "float16"), Input((n, m), "float16")),
+        matmul_bf16=spelled(
+            "matmul(x0, x1)", torch.matmul, Input((c, n), "bfloat16"), Input((n, m), "bfloat16")
+        ),
         matmul_i32=case(torch.matmul, integers("int32", 99, c, n), integers("int32", 99, n, m)),
         matrix_vector=case(torch.matmul, (2 * m, 2 * n), (2 * n,)),
         vector_matrix=case(torch.matmul, (2 * m,), (2 * m, 2 * n)),
@@ -228,7 +255,73 @@ def gradients(m: int, n: int, c: int, side: int) -> dict[str, Case]:
         grad_instance_norm=gradient(
             lambda a, w, b: F.instance_norm(a, weight=w, bias=b), images, (c,), (c,)
         ),
+        grad_group_norm=gradient(
+            lambda a, w, b: F.group_norm(a, 4, w, b), (2, 4 * c, *images[2:]), (4 * c,), (4 * c,)
+        ),
+        grad_batch_norm=gradient(
+            lambda a, w, b: F.batch_norm(a, None, None, w, b, training=True), images, (c,), (c,)
+        )._replace(
+            spec="batch_norm(x0, x1, x2, mean(x0, [0, 2, 3]), reduce_var(x0, [0, 2, 3]))",
+        ),
+        grad_rms_norm=gradient(rms_norm, x, (n,))._replace(spec="rms_norm(x0, x1)"),
     )
 
 
-FAMILIES = (maps, moves, reductions, products, windows, gradients)
+def linear_algebra(m: int, n: int, c: int, side: int) -> dict[str, Case]:
+    c //= 2  # kiln takes up to 32 rows
+    # Added to the identity, these matrices are well conditioned, and positive definite.
+    x, b = Input((side, c, c), between=(-1 / c, 1 / c)), (side, c, 4)
+    eye, a, linalg = torch.eye(c), f"x0 + eye({c})", torch.linalg
+    return dict(
+        cholesky=spelled(f"cholesky({a})", lambda x: linalg.cholesky(x + eye), x),
+        solve_triangular=spelled(
+            f"solve_triangular({a}, x1)",
+            lambda x, b: linalg.solve_triangular(x + eye, b, upper=True),
+            x,
+            b,
+        ),
+        solve=spelled(f"solve({a}, x1)", lambda x, b: linalg.solve(x + eye, b), x, b),
+        inverse=spelled(f"inv({a})", lambda x: linalg.inv(x + eye), x),
+        determinant=spelled(f"det({a})", lambda x: linalg.det(x + eye), x),
+    )
+
+
+def signals(m: int, n: int, c: int, side: int) -> dict[str, Case]:
+    def stft(x: torch.Tensor) -> torch.Tensor:
+        bins = torch.stft(x[..., 0], n // 2, n // 8, center=False, return_complex=True)
+        return torch.view_as_real(bins.transpose(1, 2))
+
+    return dict(
+        dft=spelled(
+            "dft(x0)",
+            lambda x: torch.view_as_real(torch.fft.fft(torch.view_as_complex(x))),
+            (c, n, 2),
+        ),
+        stft=spelled(f"stft(x0, {n // 8}, frame_length = {n // 2})", stft, (1, c * n, 1)),
+    )
+
+
+def quantization(m: int, n: int, c: int, side: int) -> dict[str, Case]:
+    """Each row quantizes its inputs and dequantizes its result too."""
+    x, image, half = (m, n), (1, c, side, side), (1, c, side // 2, side // 2)
+    return dict(
+        int8_dense=quantized(nn.Linear(n, n), (m // 2, n)),
+        int8_conv_3x3=quantized(nn.Conv2d(c, c, 3, padding=1), half),
+        int8_conv_1x1=quantized(nn.Conv2d(c, 4 * c, 1), half),
+        int8_depthwise=quantized(nn.Conv2d(c, c, 3, padding=1, groups=c), image),
+        int8_add=quantized(torch.add, x, x),
+        int8_average_pool=quantized(nn.AvgPool2d(2), image),
+    )
+
+
+FAMILIES = (
+    maps,
+    moves,
+    reductions,
+    products,
+    windows,
+    gradients,
+    linear_algebra,
+    signals,
+    quantization,
+)
