@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstdint>
-#include <numbers>
 #include <optional>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "generator/ops/define.h"
 #include "generator/ops/elementwise.h"
 #include "generator/ops/families.h"
+#include "generator/ops/fft.h"
 #include "generator/ops/op.h"
 #include "generator/ops/product.h"
 #include "generator/ops/shapes.h"
@@ -22,8 +22,7 @@
 namespace kiln {
 namespace {
 
-// The transform's matrix has up to four times the square of this many elements.
-constexpr int64_t kMaxTransformLength = 4096;
+constexpr int64_t kMaxTransformLength = 1 << 20;
 
 absl::Status CheckSignal(const Builder& b, const Tensor& x) {
   ABSL_RETURN_IF_ERROR(CheckFloat(b, x));
@@ -35,15 +34,54 @@ absl::Status CheckSignal(const Builder& b, const Tensor& x) {
                  b.Describe(x));
 }
 
-// cos(2 pi * quarters / (4 * length)), exactly 0 where it should be.
-Expr Cosine(Expr quarters, int64_t length) {
-  const Expr angle = Cast(DType::kF64, Mod(quarters, 4 * length)) *
-                     (std::numbers::pi / 2 / static_cast<double>(length));
-  return Select(Eq(Mod(quarters, 2 * length), length), Like(angle, 0),
-                Unary(Op::kCos, angle));
-}
+// What a transform takes and gives along its axis and its last.
+struct Spectrum {
+  // Half a spectrum stands for its mirror image too.
+  Expr Doubled(Expr frequency, Expr value) const {
+    return mirrored
+               ? Select(Eq(Mod(2 * frequency, length), 0), value, 2 * value)
+               : value;
+  }
+
+  int64_t length;
+  bool inverse;
+  bool mirrored;
+  std::vector<int> axes;
+  Shape from;
+  Shape to;
+};
 
 // One contraction, with a matrix that is computed at build time.
+Tensor ByMatrix(Builder& b, const Tensor& x, const Spectrum& s) {
+  const Tensor matrix =
+      b.Map("twiddles", Join({s.from, s.to}), [&](const Indices& i) {
+        // An imaginary part is a quarter turn ahead.
+        const Expr turns = i[0] * i[2] * (s.inverse ? 4 : -4);
+        Expr w = Cosine(turns + (i[1] - i[3]) * s.length, s.length);
+        if (s.inverse) w = w / s.length;
+        return Cast(Accumulator(x.type), s.Doubled(i[0], w));
+      });
+  return b.Reduce("dft", Merge(Drop(x.shape, s.axes), s.axes, s.to), s.from,
+                  Op::kAdd, [&](const Indices& i, const Indices& k) {
+                    return WideProduct(x.At(Merge(Drop(i, s.axes), s.axes, k)),
+                                       matrix.At(Join({k, Pick(i, s.axes)})));
+                  });
+}
+
+Tensor ByFft(Builder& b, Tensor x, const Spectrum& s) {
+  const int axis = s.axes[0];
+  if (s.mirrored || x.shape[axis] != Index(s.length)) {
+    x = b.Map("whole", With(x.shape, axis, Index(s.length)),
+              [&](const Indices& i) {
+                const Expr value = s.Doubled(i[axis], Widen(x.At(i)));
+                return Select(Lt(i[axis], s.from[0]), value, Like(value, 0));
+              });
+  }
+  return b.View("wanted", Fft(b, x, axis, s.inverse),
+                Merge(Drop(x.shape, s.axes), s.axes, s.to),
+                [](const Indices& i) { return i; });
+}
+
 absl::StatusOr<Tensor> Dft(Builder& b, const Tensor& x,
                            std::optional<int64_t> given_length, int64_t given,
                            bool inverse, bool onesided) {
@@ -52,7 +90,7 @@ absl::StatusOr<Tensor> Dft(Builder& b, const Tensor& x,
   const int part = x.rank() - 1;
   if (axis == part) return Invalid("cannot transform the last axis");
   ABSL_ASSIGN_OR_RETURN(const int64_t input, FixedExtent(b, x, axis));
-  // Half a spectrum stands for its mirror image too, and gives a real signal.
+  // The inverse of half a spectrum is a real signal.
   const bool mirrored = inverse && onesided;
   const int64_t length =
       given_length.value_or(mirrored ? 2 * input - 2 : input);
@@ -61,27 +99,19 @@ absl::StatusOr<Tensor> Dft(Builder& b, const Tensor& x,
                        ", not ", length);
   }
   const int64_t half = length / 2 + 1;
-  const Shape from = {Index(std::min(input, mirrored ? half : length)),
-                      x.shape[part]};
-  const Shape to = {Index(onesided && !inverse ? half : length),
-                    Index(mirrored ? 1 : 2)};
-  const Tensor matrix =
-      b.Map("twiddles", Join({from, to}), [&](const Indices& i) {
-        // An imaginary part is a quarter turn ahead.
-        const Expr turns = i[0] * i[2] * (inverse ? 4 : -4);
-        Expr w = Cosine(turns + (i[1] - i[3]) * length, length);
-        if (inverse) w = w / length;
-        if (mirrored) w = Select(Eq(Mod(2 * i[0], length), 0), w, 2 * w);
-        return Cast(Accumulator(x.type), w);
-      });
-  const std::vector<int> axes = {axis, part};
-  const Tensor y =
-      b.Reduce("dft", Merge(Drop(x.shape, axes), axes, to), from, Op::kAdd,
-               [&](const Indices& i, const Indices& k) {
-                 return WideProduct(x.At(Merge(Drop(i, axes), axes, k)),
-                                    matrix.At(Join({k, Pick(i, axes)})));
-               });
-  return CastTo(b, y, x.type);
+  const Spectrum spectrum = {
+      length,
+      inverse,
+      mirrored,
+      {axis, part},
+      {Index(std::min(input, mirrored ? half : length)), x.shape[part]},
+      {Index(onesided && !inverse ? half : length), Index(mirrored ? 1 : 2)}};
+  // A small matrix is one pass at full speed, which fuses with its neighbours.
+  const bool is_small = Bound(Product(Join({spectrum.from, spectrum.to}))) <=
+                        2 * length * FftCost(length, Bound(x.shape[part]));
+  if (!is_small) ABSL_RETURN_IF_ERROR(CheckRank(b, x, 2, kMaxRank - kFftAxes));
+  return CastTo(b, is_small ? ByMatrix(b, x, spectrum) : ByFft(b, x, spectrum),
+                x.type);
 }
 
 absl::StatusOr<Tensor> Stft(Builder& b, const Tensor& x, int64_t step,
@@ -120,7 +150,8 @@ std::vector<OpDef> SignalOps() {
       Define(
           "dft",
           "x, dft_length = none, axis = -2, inverse = false, onesided = false",
-          "The Fourier transform of up to 4,096 points, as a matrix product. "
+          "The Fourier transform of up to 1,048,576 points: an FFT for any "
+          "length. "
           "The last axis holds a real part, or that and an imaginary one.",
           Dft),
       Define("stft",

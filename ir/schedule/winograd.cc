@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "ir/among.h"
 #include "ir/index.h"
 #include "ir/schedule/steps.h"
 #include "ir/schedule/winograd_transform.h"
@@ -26,15 +27,6 @@ constexpr int64_t kMostIntegerChannels =
 
 using Exprs = std::vector<Expr>;
 
-// options[index]. Unrolling the loop over `index` leaves just the one.
-Expr Pick(Expr index, const Exprs& options) {
-  Expr result = options.back();
-  for (int i = static_cast<int>(options.size()) - 1; i-- > 0;) {
-    result = Select(Eq(index, i), options[i], result);
-  }
-  return result;
-}
-
 // Element (i, j) of `along` applied to the columns and then the rows of a
 // square. In that order a row of results needs only one row of partial ones,
 // which fits the registers.
@@ -44,9 +36,9 @@ Expr Transformed(int size, absl::FunctionRef<Expr(int, int)> element,
   for (int s = 0; s < size; ++s) {
     Exprs column;
     for (int r = 0; r < size; ++r) column.push_back(element(r, s));
-    row.push_back(Pick(i, along(column)));
+    row.push_back(Among(i, along(column)));
   }
-  return Pick(j, along(row));
+  return Among(j, along(row));
 }
 
 Exprs Join(const std::vector<Exprs>& parts) {
@@ -252,7 +244,7 @@ absl::Status WinogradStep(const StepCall& call) {
       for (const double weight : transform->Filter(t)) {
         weights.push_back(Constant(type, weight));
       }
-      const Expr term = Pick(point[axis], weights) *
+      const Expr term = Among(point[axis], weights) *
                         Substitute(element, {{c.taps[axis], Index(t)}});
       sum = sum ? sum + term : term;
     }
