@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <numbers>
 #include <vector>
 
@@ -234,6 +235,19 @@ Expr PrecisePower(Expr a, Expr y) {
          half_scale;
 }
 
+// x to the power of `quarters` / 4, which is no whole number, through roots.
+Expr RootPower(Expr x, int quarters) {
+  // Such a power of -0 or of minus infinity is that of its magnitude.
+  const Expr base = Select(And(Lt(x, 0), IsFinite(x)), NaN(x), Abs(x));
+  const int size = std::abs(quarters);
+  const Expr root = Sqrt(base);
+  Expr power = size % 2 == 0   ? root
+               : size % 4 == 1 ? Sqrt(root)
+                               : Sqrt(root) * root;
+  for (int i = 0; i < size / 4; ++i) power = power * base;
+  return quarters < 0 ? 1 / power : power;
+}
+
 Expr Pow(Expr x, Expr y, bool fused) {
   const Expr exponent = y.Is(Op::kBroadcast) ? y.arg(0) : y;
   if (exponent == Like(y, 1)) return x;
@@ -241,6 +255,9 @@ Expr Pow(Expr x, Expr y, bool fused) {
   if (exponent == Like(y, 3)) return x * x * x;
   if (exponent == Like(y, 4)) return (x * x) * (x * x);
   if (exponent == Like(y, -1)) return 1 / x;
+  for (const int quarters : {-6, -3, -1, 1, 3, 6}) {
+    if (exponent == Like(y, quarters / 4.0)) return RootPower(x, quarters);
+  }
 
   const Expr a = Abs(x);
   const auto wide = [](Expr e) { return Cast(DType::kF64, e); };

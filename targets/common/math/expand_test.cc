@@ -187,5 +187,29 @@ TEST(Math, KeepsItsBounds) {
   }
 }
 
+TEST(Math, TakesRootsForQuarterPowers) {
+  for (const DType type : {DType::kF32, DType::kF64}) {
+    const Array x = Samples(type)[0];
+    for (const double exponent : {-1.5, -0.75, -0.25, 0.25, 0.75, 1.5}) {
+      const Expr i = Var("i", Index(x.size() / kLanes));
+      const Expr base = Load({"x", type, kLanes, i * kLanes});
+      const Kernel kernel = {
+          {{{"x", type, x.size()}, KernelArgument::Role::kInput},
+           {{"y", type, x.size()}, KernelArgument::Role::kOutput}},
+          {},
+          Block({For(i, i.arg(0), LoopKind::kSerial,
+                     Store({"y", type, kLanes, i * kLanes},
+                           Apply(Op::kPow, {base, Like(base, exponent)})))})};
+      const Array result(type, {x.size()});
+      ASSERT_EQ(cpu::CompileAndRun(cpu::ProgramOf(kernel), cpu::HostMachine(),
+                                   {x, result}),
+                absl::StatusOr<int>(0));
+      const Array y(type, {x.size()});
+      for (int64_t k = 0; k < y.size(); ++k) y.SetReal(k, exponent);
+      CheckFunction({Op::kPow, nullptr, 8, 8, true}, x, y, {result});
+    }
+  }
+}
+
 }  // namespace
 }  // namespace kiln
