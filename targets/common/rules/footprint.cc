@@ -15,7 +15,22 @@ Reach Wandering(const Reach& like, int64_t length) {
           length - 1};
 }
 
-Reach ReachOf(Expr index, const Structure& stage, std::span<const Reach> tile) {
+// A clamp or a reflection at the edge of a tensor changes little of what a tile
+// reads. Gives the operand of the minimum or maximum `index` that holds away
+// from the edges, or null. Lowering bounds a tile of a stage only through
+// clamps.
+Expr AwayFromEdges(Expr index, bool local) {
+  const Expr a = index.arg(0);
+  const Expr b = index.arg(1);
+  if (index.node().reads_memory) return {};
+  if (a.AsInt() || b.AsInt()) return a.AsInt() ? b : a;
+  if (local) return {};
+  const Interval lead = (a - b).bounds();
+  return (lead.min / 2 + lead.max / 2 > 0) == index.Is(Op::kMax) ? a : b;
+}
+
+Reach ReachOf(Expr index, bool local, const Structure& stage,
+              std::span<const Reach> tile) {
   const Interval bounds = index.bounds();
   const Reach anywhere = {Reach::kStill, 0, bounds.min, bounds.max};
   if (index.Is(Op::kVar)) {
@@ -24,7 +39,7 @@ Reach ReachOf(Expr index, const Structure& stage, std::span<const Reach> tile) {
   if (index.Is(Op::kSum)) {
     Reach sum = {Reach::kStill, 0, index.integer(), index.integer()};
     for (size_t i = 0; i < index.args().size(); ++i) {
-      const Reach part = ReachOf(index.arg(i), stage, tile);
+      const Reach part = ReachOf(index.arg(i), local, stage, tile);
       const int64_t factor = index.integers()[i];
       sum.first += factor * (factor > 0 ? part.first : part.last);
       sum.last += factor * (factor > 0 ? part.last : part.first);
@@ -38,11 +53,16 @@ Reach ReachOf(Expr index, const Structure& stage, std::span<const Reach> tile) {
   // A variable times a run-time size, which merged rows are read at.
   if (index.Is(Op::kMul) && index.arg(0).Is(Op::kVar) &&
       index.arg(1).Is(Op::kSize)) {
-    return ReachOf(index.arg(0) * Bound(index.arg(1)), stage, tile);
+    return ReachOf(index.arg(0) * Bound(index.arg(1)), local, stage, tile);
+  }
+  if (index.Is(Op::kMin) || index.Is(Op::kMax)) {
+    const Expr inner = AwayFromEdges(index, local);
+    const Reach reach = inner ? ReachOf(inner, local, stage, tile) : anywhere;
+    return reach.source >= 0 ? reach : anywhere;
   }
   if (!index.Is(Op::kFloorDiv) && !index.Is(Op::kMod)) return anywhere;
   const int64_t k = index.arg(1).AsInt().value_or(0);
-  const Reach x = ReachOf(index.arg(0), stage, tile);
+  const Reach x = ReachOf(index.arg(0), local, stage, tile);
   if (k <= 0 || x.source == Reach::kStill) return anywhere;
   if (x.source >= 0 && x.step % k == 0) {
     return index.Is(Op::kMod)
@@ -71,7 +91,7 @@ Footprint FootprintOf(const Structure& stage, const Stream& stream,
   footprint.reserve(stream.indices.size());
   for (size_t i = 0; i < stream.indices.size(); ++i) {
     const int64_t extent = Bound(stream.tensor.shape[i]);
-    const Reach reach = ReachOf(stream.indices[i], stage, tile);
+    const Reach reach = ReachOf(stream.indices[i], stream.local, stage, tile);
     footprint.push_back(reach.length() > extent ? Reach::Whole(extent) : reach);
   }
   return footprint;
@@ -111,7 +131,7 @@ double BytesTouched(const Structure& stage, const Stream& stream,
   double elements = 1;
   for (size_t i = 0; i < stream.indices.size(); ++i) {
     elements *= static_cast<double>(
-        std::min(ReachOf(stream.indices[i], stage, tile).length(),
+        std::min(ReachOf(stream.indices[i], stream.local, stage, tile).length(),
                  Bound(stream.tensor.shape[i])));
   }
   return std::min(points, elements) * stream.bytes();

@@ -14,6 +14,10 @@ namespace {
 
 // A window with more taps than this reads a padded copy, not guarded loads.
 constexpr double kMostGuardedTaps = 25;
+// The same, where making that copy takes no pass of its own.
+constexpr double kMostTapsOfAFreeCopy = 16;
+// A map whose formulas take turns may be read at any index if it has no more.
+constexpr double kMostMixedOps = 2;
 // Past this, inlining a chain of stencils would grow without end.
 constexpr size_t kMostReads = 48;
 
@@ -43,6 +47,17 @@ bool BreaksVectors(const Plan& plan, const PlannedStage& map,
     return is_even(read, var) &&
            !std::ranges::all_of(parts, [&](Expr r) { return is_even(r, var); });
   });
+}
+
+// Whether `read` takes a map's formulas out of their turn, so that unrolling
+// would no longer leave one for each point.
+bool BreaksPeriods(const Structure& map, Expr read) {
+  for (int i = 0; i < map.axes; ++i) {
+    const Expr index = read.arg(i);
+    if (map.periods[i] > 0 && !index.Is(Op::kVar) && !index.AsInt())
+      return true;
+  }
+  return false;
 }
 
 // Whether no `@schedule_rule` forbids it.
@@ -113,6 +128,20 @@ bool IsSharedEpilogue(const Plan& plan, const PlannedStage& map) {
          });
 }
 
+bool IsClamped(const Stream& read) {
+  return !read.indices.empty() && !read.indices.back().node().reads_memory &&
+         (read.indices.back().Is(Op::kMin) || read.indices.back().Is(Op::kMax));
+}
+
+// Whether `map` reads one tensor, of a map that nothing else needs.
+bool AbsorbsItsProducer(const Plan& plan, const PlannedStage& map) {
+  const std::vector<Expr> reads = map.reads();
+  const PlannedStage* producer =
+      reads.size() == 1 ? plan.Producer(reads[0].name()) : nullptr;
+  return producer != nullptr && producer->stage.kind == StageKind::kMap &&
+         !plan.HasOutput(*producer) && plan.Readers(*producer).size() == 1;
+}
+
 bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
   const Structure s = Structure::Of(plan, map);
   if (s.stores[0].constant || IsSharedEpilogue(plan, map)) return false;
@@ -123,6 +152,8 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
       }));
   const bool pads =
       s.reads.size() == 1 && s.reads[0].guarded && s.result_ops == 0;
+  const bool is_free = !plan.gpu && AbsorbsItsProducer(plan, map);
+  const double most_taps = is_free ? kMostTapsOfAFreeCopy : kMostGuardedTaps;
   double uses = 0;
   for (const PlannedStage* reader : plan.Readers(map)) {
     const Stage& stage = reader->stage;
@@ -139,7 +170,8 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
       reads += s.reads.size();
       if ((IsContraction(stage) && (times > 1 || pads)) || reads > kMostReads ||
           BreaksVectors(plan, map, *reader, read) ||
-          (pads && Points(stage) > kMostGuardedTaps * results)) {
+          (s.result_ops > kMostMixedOps && BreaksPeriods(s, read)) ||
+          (pads && Points(stage) > most_taps * results)) {
         return false;
       }
       uses += times;
@@ -148,7 +180,9 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
   // Each copy of a concatenation has its own edges to separate.
   const auto guards =
       static_cast<double>(std::ranges::count_if(s.reads, &Stream::guarded));
-  const double cost = s.result_ops + loads + guards;
+  // So has each read that is clamped, as at the edge of an image.
+  const double clamps = is_free && IsClamped(s.reads[0]) ? 1 : 0;
+  const double cost = s.result_ops + loads + guards + clamps;
   return pads || uses * cost <= cost + 2 + uses;
 }
 

@@ -161,7 +161,8 @@ bool IsContraction(const Stage& stage) {
     return std::ranges::any_of(read.args(), [&](Expr index) {
       const auto in_index = [&](Expr var) { return Uses(index, var); };
       return std::ranges::any_of(stage.domain, in_index, &DomainAxis::var) &&
-             (!index.Is(Op::kSum) ||
+             ((!index.Is(Op::kSum) && !index.Is(Op::kMin) &&
+               !index.Is(Op::kMax)) ||
               std::ranges::none_of(
                   stage.axes, [&](Expr axis) { return slides(axis, index); }));
     });
