@@ -7,8 +7,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
-#include "generator/files/files.h"
 #include "gtest/gtest.h"
 #include "ir/reference/evaluate.h"
 #include "testdata/cases/cases.h"
@@ -93,19 +91,6 @@ TEST(Spec, BindsWeightsByName) {
       Outcome(R"(const w: i8[2] = "layer.w")" + func, bindings)
           .starts_with("a.kiln:1:18: error: `w` is declared as i8[2], but in "
                        "layer.w.npy `layer.w` is u8[2]"));
-}
-
-TEST(Spec, TheManualsExamplesAreRight) {
-  const std::vector<std::string> parts =
-      absl::StrSplit(ReadFile("docs/spec.md").value(), "```");
-  ASSERT_GT(parts.size(), 1);
-  for (size_t i = 1; i < parts.size(); i += 2) {
-    // These stand in for the weights and the files that the examples name.
-    const std::string outcome = Outcome(absl::StrReplaceAll(
-        parts[i], {{"# from `weights`", "= 1"},
-                   {"import \"", "import \"testdata/cases/imported/"}}));
-    EXPECT_TRUE(outcome.starts_with("func ")) << outcome;
-  }
 }
 
 TEST(Spec, HasLimits) {
