@@ -3,16 +3,7 @@
 # shellcheck shell=bash
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
-lint_env=${KILN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln}
-mkdir -p "$lint_env"
-lint_env+=/lint-$(sha256sum <rules/locks/lint.txt | cut -c1-12)
-(
-  flock 9
-  if [[ ! -e $lint_env/ready ]]; then
-    rm -rf "$lint_env"
-    micromamba create -y -q -p "$lint_env" --override-channels -c conda-forge \
-      -f rules/locks/lint.txt >&2
-    touch "$lint_env/ready"
-  fi
-) 9>"$lint_env.lock"
+source tools/cache.sh
+lint_env=$cache/lint-$(digest <rules/locks/lint.txt)
+install_once "$lint_env" conda_install "$lint_env" rules/locks/lint.txt
 PATH=$lint_env/bin:$PATH

@@ -1,0 +1,25 @@
+# Sourced by the scripts that keep tools in ~/.cache/kiln, or in $KILN_CACHE.
+# shellcheck shell=bash
+
+cache=$(readlink -m "${KILN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln}")
+
+# Prints a short hash of its input. A folder named after that of its lock file
+# is never out of date.
+digest() { sha256sum | cut -c1-12; }
+
+# install_once FOLDER COMMAND...: unless it has succeeded before, runs the
+# command while FOLDER, in the cache, does not exist. The caller sets -e.
+install_once() {
+  mkdir -p "$cache"
+  (
+    flock 9
+    if [[ ! -e $1/ready ]]; then
+      rm -rf "$1"
+      "${@:2}" >&2
+      touch "$1/ready"
+    fi
+  ) 9>"$1.lock"
+}
+
+# conda_install FOLDER FILE: installs the packages that FILE lists.
+conda_install() { micromamba create -y -q -p "$1" --override-channels -c conda-forge -f "$2"; }
