@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "runtime/kiln_abi.h"
+#include "runtime/kiln_call.h"
 #include "runtime/kiln_cuda_driver.h"
 #include "runtime/kiln_cuda_module.h"
 #include "runtime/kiln_cuda_script.h"
@@ -19,11 +20,6 @@ using cuda_script::Value;
 
 DevicePointer ToDevice(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
-}
-
-std::int64_t FloorQuotient(std::int64_t a, std::int64_t b) {
-  if (b == 0) return 0;
-  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
 class CudaCall {
@@ -98,9 +94,9 @@ class CudaCall {
       case Value::kMul:
         return a * b;
       case Value::kFloorDiv:
-        return FloorQuotient(a, b);
+        return FloorDiv(a, b);
       case Value::kMod:
-        return b == 0 ? 0 : a - FloorQuotient(a, b) * b;
+        return Mod(a, b);
       case Value::kMin:
         return std::min(a, b);
       default:

@@ -85,6 +85,21 @@ struct Driver {
 // Opens and initialises libcuda.so.1 the first time.
 const Driver& GetDriver();
 
+// Calls `enqueue(stream)` with a new stream, and waits for its work. The
+// default stream would wait for the caller's streams, and break their capture.
+template <class Enqueue>
+Result RunOnOwnStream(Enqueue enqueue) {
+  const Driver& driver = GetDriver();
+  Handle stream = nullptr;
+  if (const Result r = driver.create_stream(&stream, kStreamNonBlocking)) {
+    return r;
+  }
+  const Result enqueued = enqueue(stream);
+  const Result finished = driver.synchronize_stream(stream);
+  driver.destroy_stream(stream);
+  return enqueued != 0 ? enqueued : finished;
+}
+
 // The kiln_status_code for what a driver function returned.
 int StatusOf(Result result);
 

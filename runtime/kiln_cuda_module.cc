@@ -133,20 +133,16 @@ class Loader {
     const auto bytes = static_cast<std::size_t>(*word++);
     if (bytes == 0) return 0;
     if (const Result r = driver_.allocate(&module_.constants, bytes)) return r;
-    // The default stream would wait for the caller's, and break its capture.
-    Handle stream = nullptr;
-    Result result =
-        driver_.create_stream(&stream, cuda_driver::kStreamNonBlocking);
-    if (result != 0) return result;
-    for (std::int64_t left = *word++; left > 0 && result == 0;
-         --left, word += 3) {
-      result = driver_.upload(
-          module_.constants + static_cast<std::uint64_t>(word[1]),
-          table_[word[0]], static_cast<std::size_t>(word[2]), stream);
-    }
-    const Result finished = driver_.synchronize_stream(stream);
-    driver_.destroy_stream(stream);
-    return result != 0 ? result : finished;
+    return cuda_driver::RunOnOwnStream([&](Handle stream) {
+      Result result = 0;
+      for (std::int64_t left = *word++; left > 0 && result == 0;
+           --left, word += 3) {
+        result = driver_.upload(
+            module_.constants + static_cast<std::uint64_t>(word[1]),
+            table_[word[0]], static_cast<std::size_t>(word[2]), stream);
+      }
+      return result;
+    });
   }
 
   const Driver& driver_;

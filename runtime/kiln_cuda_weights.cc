@@ -20,14 +20,9 @@ Result Upload(const char* data, std::size_t bytes, DevicePointer& device) {
           driver.allocate(&device, std::max<std::size_t>(bytes, 1))) {
     return r;
   }
-  // The default stream would wait for the calls that use other weights.
-  Handle stream = nullptr;
-  Result result = driver.create_stream(&stream, kStreamNonBlocking);
-  if (result == 0) {
-    if (bytes > 0) result = driver.upload(device, data, bytes, stream);
-    if (result == 0) result = driver.synchronize_stream(stream);
-    driver.destroy_stream(stream);
-  }
+  const Result result = RunOnOwnStream([&](Handle stream) {
+    return bytes == 0 ? 0 : driver.upload(device, data, bytes, stream);
+  });
   if (result != 0) driver.free(device);
   return result;
 }
