@@ -23,7 +23,7 @@ def _archive_impl(ctx):
     generator = ctx.attr.generator[GeneratorInfo]
     contents = {"bin/kiln": generator.executable}
     for target, path in ctx.attr.files.items():
-        for file in target.files.to_list():
+        for file in target[DefaultInfo].files.to_list():
             contents[path + file.basename if path.endswith("/") else path] = file
     runfiles = generator.runfiles.merge_all([target[DefaultInfo].default_runfiles for target in ctx.attr.files])
     contents |= {"lib/" + file.basename: file for file in runfiles.files.to_list() if ".so" in file.basename}

@@ -81,7 +81,7 @@ def _tune_shards(ctx):
     return outputs
 
 def _tune_impl(ctx):
-    if ctx.label.workspace_name:
+    if ctx.label.repo_name:
         fail("a library of another repository can be tuned only from its own workspace")
     if ctx.attr.shards < 0:
         fail("tune_shards is {}; it must be positive".format(ctx.attr.shards))
@@ -93,7 +93,7 @@ def _tune_impl(ctx):
     paths = [
         file.short_path
         for file in kernel.databases
-        if file.is_source and not file.owner.workspace_name
+        if file.is_source and not file.owner.repo_name
     ]
     folder = paths[0].rpartition("/")[0] if paths else (ctx.label.package + "/tuning").lstrip("/")
     return _script(ctx, "tune", flags("weights", kernel.weights) + extra, kernel.weights + shards, raw = [

@@ -47,7 +47,7 @@ def _check(ctx):
 
 def _label(ctx):
     """The label, spelt alike under Bzlmod and WORKSPACE if it is in the main repository."""
-    repository = ctx.label.workspace_name
+    repository = ctx.label.repo_name
     return "{}//{}:{}".format(repository and "@" + repository, ctx.label.package, ctx.label.name)
 
 def _kernel_info(ctx, cc):
