@@ -46,7 +46,6 @@ void Check(const kiln::Status& status) {
 }  // namespace
 
 int main() {
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are repeatable.
   std::mt19937 random;
   std::normal_distribution<float> normal;
   const auto noise = [&](size_t count, float scale) {

@@ -40,7 +40,6 @@ void Require(bool holds, const char* what) {
 }
 
 std::vector<float> Noise(size_t count, float scale) {
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are repeatable.
   static std::mt19937 random;
   std::normal_distribution<float> normal(0, scale);
   std::vector<float> values(count);

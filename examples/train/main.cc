@@ -22,6 +22,7 @@ constexpr size_t kWeights =
     (3 + kHidden + 1) * kHidden + (kHidden + 1) * kClasses;
 
 constexpr int kSteps = 1000;
+constexpr float kRate = 0.01F;
 
 struct Batch {
   std::vector<float> points;
@@ -53,26 +54,24 @@ void Check(const kiln::Status& status) {
 }  // namespace
 
 int main() {
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): runs are repeatable.
   std::mt19937 random;
   std::normal_distribution<float> initial(0, 0.2F);
   std::vector<float> weights(kWeights);
   for (float& weight : weights) weight = initial(random);
   std::vector<float> m(kWeights);
   std::vector<float> v(kWeights);
-  std::vector<int32_t> steps = {0};
-  const std::vector<float> rate = {0.01F};
-  std::vector<float> loss(1);
+  int32_t steps = 0;
+  float loss = 0;
 
   std::chrono::duration<double, std::micro> spent{};
-  while (steps[0] < kSteps) {
+  while (steps < kSteps) {
     const Batch batch = Spirals(random);
     const auto start = std::chrono::steady_clock::now();
-    Check(network::step(batch.points, batch.labels, rate, weights, m, v, steps,
+    Check(network::step(batch.points, batch.labels, kRate, weights, m, v, steps,
                         loss));
     spent += std::chrono::steady_clock::now() - start;
-    if (steps[0] == 1 || steps[0] % 100 == 0) {
-      std::printf("step %4d: loss %.4f\n", steps[0], loss[0]);
+    if (steps == 1 || steps % 100 == 0) {
+      std::printf("step %4d: loss %.4f\n", steps, loss);
     }
   }
 
@@ -84,5 +83,5 @@ int main() {
     right += classes[i] == unseen.labels[i] ? 1 : 0;
   std::printf("%zu of %zu unseen points are right; a step took %.0f us\n",
               right, kBatch, spent.count() / kSteps);
-  return loss[0] < 0.05F && right >= kBatch - 2 ? EXIT_SUCCESS : EXIT_FAILURE;
+  return loss < 0.05F && right >= kBatch - 2 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
