@@ -3,6 +3,7 @@
 #
 #   conformance.sh RUN_CASES EXPORT_MODELS nodes|models [FLAG...] [MODEL.onnx...]
 set -euo pipefail
+source tools/cache.sh
 
 run_cases=$(realpath "$1")
 export_models=$(realpath "$2")
@@ -13,25 +14,17 @@ models=()
 for argument in "${@:4}"; do
   if [[ $argument == -* ]]; then flags+=("$argument"); else models+=("$argument"); fi
 done
-cache=${KILN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln}
-
-# environment FOLDER ARGUMENT...: makes a conda environment unless it is there.
-environment() {
-  [[ -e $1/ready ]] && return
-  rm -rf "$1"
-  micromamba create -y --override-channels -c conda-forge -p "$@" >&2
-  touch "$1/ready"
-}
 
 if [[ $suite == nodes ]]; then
   env=$cache/onnx-1.22
-  environment "$env" python=3.11 onnx=1.22.0
+  install_once "$env" conda_install "$env" python=3.11 onnx=1.22.0
   exec "$run_cases" --at_least=1250 "${flags[@]}" \
     "$env/lib/python3.11/site-packages/onnx/backend/test/data/node"
 fi
 
 env=$cache/onnxruntime-1.26
-environment "$env" python=3.11 onnx=1.22.0 onnxruntime=1.26 huggingface_hub safetensors sympy
+install_once "$env" conda_install "$env" python=3.11 onnx=1.22.0 onnxruntime=1.26 \
+  huggingface_hub safetensors sympy
 cases=$(mktemp -d)
 trap 'rm -rf "$cases"' EXIT
 "$env/bin/python" "$export_models" "$cases" "${models[@]}"

@@ -21,5 +21,5 @@ install_once() {
   ) 9>"$1.lock"
 }
 
-# conda_install FOLDER FILE: installs the packages that FILE lists.
-conda_install() { micromamba create -y -q -p "$1" --override-channels -c conda-forge -f "$2"; }
+# conda_install FOLDER PACKAGE...: `-f FILE` stands for the packages that it lists.
+conda_install() { micromamba create -y -q --override-channels -c conda-forge -p "$@"; }

@@ -5,5 +5,5 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 source tools/cache.sh
 lint_env=$cache/lint-$(digest <rules/locks/lint.txt)
-install_once "$lint_env" conda_install "$lint_env" rules/locks/lint.txt
+install_once "$lint_env" conda_install "$lint_env" -f rules/locks/lint.txt
 PATH=$lint_env/bin:$PATH
