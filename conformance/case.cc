@@ -117,8 +117,9 @@ Outcome Judge(const Function& function, const Arrays& expected,
     if (status.ok()) continue;
     outcome.detail =
         absl::StrCat(function.outputs[o].name, ": ", status.message());
-    if (!IsWithin(slack, expected[o], actual[o]))
+    if (!IsWithin(slack, expected[o], actual[o])) {
       return {Verdict::kWrong, outcome.detail};
+    }
   }
   return outcome;
 }

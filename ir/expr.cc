@@ -112,8 +112,9 @@ Expr DecideByBounds(Op op, Expr a, Expr b) {
   const Interval x = a.bounds();
   const Interval y = b.bounds();
   const int64_t strict = op == Op::kLt ? 1 : 0;
-  if (op == Op::kEq)
+  if (op == Op::kEq) {
     return x.max < y.min || y.max < x.min ? Bool(false) : Expr();
+  }
   if (x.max + strict <= y.min) return Bool(true);
   return x.min + strict > y.max ? Bool(false) : Expr();
 }
@@ -281,8 +282,9 @@ Expr Read(std::string tensor, DType type, std::vector<Expr> indices) {
 Expr CheckedIndex(Expr data, Expr extent) {
   if (const auto at = data.AsInt(); at && data.type() != DType::kU64) {
     const int64_t least = extent.bounds().min;
-    if (*at >= -least && *at < least)
+    if (*at >= -least && *at < least) {
       return *at < 0 ? extent + *at : Index(*at);
+    }
   }
   return Expr(ExprNode{
       .op = Op::kCheckedIndex, .lanes = data.lanes(), .args = {data, extent}});
@@ -377,8 +379,9 @@ Expr Bitcast(DType type, Expr e) {
   CHECK_EQ(ByteSize(type), ByteSize(e.type()));
   if (e.type() == type) return e;
   if (e.Is(Op::kBitcast)) return Bitcast(type, e.arg(0));
-  if (e.Is(Op::kBroadcast))
+  if (e.Is(Op::kBroadcast)) {
     return Broadcast(Bitcast(type, e.arg(0)), e.lanes());
+  }
   return Expr(ExprNode{
       .op = Op::kBitcast, .type = type, .lanes = e.lanes(), .args = {e}});
 }
@@ -453,8 +456,9 @@ Expr Slice(Expr vector, int first, int lanes) {
 Expr Concat(std::vector<Expr> vectors) {
   std::vector<int64_t> picked;
   for (const Expr vector : vectors) {
-    for (int i = 0; i < vector.lanes(); ++i)
+    for (int i = 0; i < vector.lanes(); ++i) {
       picked.push_back(std::ssize(picked));
+    }
   }
   return Shuffle(std::move(vectors), std::move(picked));
 }

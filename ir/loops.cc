@@ -65,8 +65,9 @@ void FindLifetimes(const Stmt& stmt, Memory memory,
     }
     alive.push_back(buffer.name);
   }
-  for (const Stmt& inner : stmt->body)
+  for (const Stmt& inner : stmt->body) {
     FindLifetimes(inner, memory, alive, found);
+  }
   if (counts) alive.pop_back();
 }
 

@@ -24,8 +24,9 @@ Expr OutsideAfter(Expr e, size_t operand, Expr outside) {
       e.args().back() == e.arg(operand) ? e.arg(0) : e.args().back();
   const bool lowest = outside == Lowest(outside.type());
   const bool scales = e.Is(Op::kMul) || (e.Is(Op::kDiv) && operand == 0);
-  if (e.Is(Op::kCast))
+  if (e.Is(Op::kCast)) {
     return IsFloat(e.type()) ? Cast(e.type(), outside) : Expr();
+  }
   if (!lowest) return scales ? outside : Expr();
   if (e.Is(Op::kExp)) return Like(e, 0);
   const bool stays = e.Is(Op::kAdd) || (e.Is(Op::kSub) && operand == 0) ||
@@ -69,8 +70,9 @@ class Skipper {
       const auto it = maps_.find(e.name());
       if (it == maps_.end() || std::ranges::any_of(e.args(), [](Expr index) {
             return index.node().reads_memory;
-          }))
+          })) {
         return std::nullopt;
+      }
       const auto& [axes, mask] = it->second;
       return Mask{Substitute(mask.kept, Zip(axes, e.args())), mask.outside};
     }
@@ -78,8 +80,9 @@ class Skipper {
       const Expr lowest = Lowest(e.type());
       if (e.arg(1) != lowest && e.arg(2) != lowest) return std::nullopt;
       Expr kept = e.arg(2) == lowest ? e.arg(0) : Not(e.arg(0));
-      if (kept.node().reads_memory)
+      if (kept.node().reads_memory) {
         kept = on_indices_ ? on_indices_(kept) : Expr();
+      }
       return kept ? std::optional(Mask{kept, lowest}) : std::nullopt;
     }
     for (size_t i = 0; i < e.args().size(); ++i) {

@@ -146,8 +146,9 @@ class Printer {
     for (size_t i = 0; i < e.args().size(); ++i) {
       const int64_t factor = e.integers()[i];
       sign(factor);
-      if (std::abs(factor) != 1)
+      if (std::abs(factor) != 1) {
         absl::StrAppend(&text, std::abs(factor), " * ");
+      }
       text += Operand(e.arg(i), factor == 1 ? kProduct : kTight);
     }
     if (e.integer() != 0) {

@@ -31,8 +31,9 @@ Schedule Translate(Dictionary names, const Dictionary& taken,
   for (Step& step : schedule) {
     for (size_t i = 0; i < step.operands.size(); ++i) {
       auto* name = std::get_if<std::string>(&step.operands[i]);
-      if (name != nullptr && !IsKeyword(step, i))
+      if (name != nullptr && !IsKeyword(step, i)) {
         *name = Translate(names, *name);
+      }
     }
     for (std::string& result : step.results) {
       std::string fresh = result;

@@ -112,8 +112,9 @@ Task MakeTask(std::string name, const std::vector<TaskInput>& inputs,
   }
   for (const Stage& stage : stages) {
     for (const Expr read : stage.reads()) {
-      if (computed.contains(read.name()) || renamer.Knows(read.name()))
+      if (computed.contains(read.name()) || renamer.Knows(read.name())) {
         continue;
+      }
       const auto it = std::ranges::find_if(inputs, [&](const TaskInput& input) {
         return input.tensor.name == read.name();
       });

@@ -78,8 +78,9 @@ class Trial {
                  : RandomSchedule(task, target, dice_);
       ASSERT_EQ(schedule.status(), absl::OkStatus()) << title;
       std::string text = title;
-      for (const Step& step : *schedule)
+      for (const Step& step : *schedule) {
         absl::StrAppend(&text, ToString(step), "\n");
+      }
       Expect(text, [&] {
         absl::StatusOr<Program> program = CompileTask(task, *schedule, target);
         // Only a GPU's last passes can still refuse it.

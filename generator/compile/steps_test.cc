@@ -36,8 +36,9 @@ namespace {
 Target TestedTarget() { return *Target::Parse("x86-64-v3"); }
 
 absl::StatusOr<Schedule> StepsOf(const Case& c, const Task& task) {
-  if (c.Lines("step").empty())
+  if (c.Lines("step").empty()) {
     return TestedTarget().Candidates(task, 1).front().schedule;
+  }
   ABSL_ASSIGN_OR_RETURN(
       Lexer lexer, Lexer::Create("steps", absl::StrJoin(c.Lines("step"), "\n"),
                                  Lexer::Names::kDotted));
@@ -111,8 +112,9 @@ func f(x: f32[1, 32, 12, 12], w: f32[32, 32, 3, 3]) -> (y) { y = conv(x, w, pads
     inputs[0].SetReal(5 * 12 + 6, odd);
     const Array y = executable->Run(inputs)->front();
     int spoilt = 0;
-    for (int64_t i = 0; i < y.size(); ++i)
+    for (int64_t i = 0; i < y.size(); ++i) {
       spoilt += std::isfinite(y.Real(i)) ? 0 : 1;
+    }
     EXPECT_EQ(spoilt, 32 * 3 * 3);
   }
 }

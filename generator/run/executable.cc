@@ -89,8 +89,9 @@ absl::StatusOr<Executable> Executable::Load(const Function& function,
   executable.program_ = program;
   executable.gpu_ = target.gpu();
   executable.externs_ = options.externs;
-  if (options.evaluate || (target.gpu() && !RunsHere(target)))
+  if (options.evaluate || (target.gpu() && !RunsHere(target))) {
     return executable;
+  }
 
   ABSL_ASSIGN_OR_RETURN(
       const std::string object,

@@ -29,8 +29,9 @@ absl::Status LeaveMark(const StepCall& call, std::string_view name,
 }  // namespace
 
 bool IsMatrixProduct(const Stage& stage) {
-  if (stage.kind != StageKind::kReduce || stage.values.size() != 1)
+  if (stage.kind != StageKind::kReduce || stage.values.size() != 1) {
     return false;
+  }
   const Expr value = stage.values[0];
   if (stage.combiner != Combiner::Of(Op::kAdd, value.type()) ||
       !value.Is(Op::kMul) ||

@@ -142,8 +142,9 @@ class Draft {
   Case ToCase(bool finished) const {
     std::string results = last_;
     for (size_t i = 1; finished && i + 1 < values_.size(); ++i) {
-      if (dice_->Below(4) == 0)
+      if (dice_->Below(4) == 0) {
         absl::StrAppend(&results, ", ", values_[i].name);
+      }
     }
     const std::string signature = absl::StrJoin(inputs_, ", ");
     return {
