@@ -49,11 +49,13 @@ enum kiln_status_code {
   KILN_CUDA_DRIVER_ERROR = 12,
   /* The file of external weights cannot be opened or mapped. */
   KILN_WEIGHTS_UNREADABLE = 13,
-  /* It is truncated, too long, or no such file at all. */
+  /* It has changed since it was packed, or is no such file at all. */
   KILN_WEIGHTS_DAMAGED = 14,
   /* It was packed for a library with another layout hash. */
   KILN_WEIGHTS_MISMATCH = 15,
-  KILN_WEIGHTS_NOT_LOADED = 16
+  KILN_WEIGHTS_NOT_LOADED = 16,
+  /* KILN_VERIFY_ALWAYS was asked for, but the file has no checksum. */
+  KILN_WEIGHTS_NO_CHECKSUM = 17
 };
 
 /* How a CPU kernel may use threads. NULL means the calling thread only.
@@ -95,9 +97,19 @@ typedef struct kiln_weights {
   size_t file_bytes;
 } kiln_weights;
 
+/* When opening a file reads all of it, to compare it with its checksum. */
+enum kiln_verify {
+  KILN_VERIFY_IF_SMALL = 0, /* if it has one, and is at most 256 MiB long */
+  KILN_VERIFY_ALWAYS = 1,
+  KILN_VERIFY_NEVER = 2
+};
+
 /* Maps the file at `path`, which must have the `layout` that the library's
  * header states. If it fails, `weights` is all zeros. While it is mapped the
  * file may be renamed over or deleted, but not written to. */
+int kiln_weights_open_with(const char* path, uint64_t layout,
+                           enum kiln_verify verify, kiln_weights* weights);
+/* The same, with KILN_VERIFY_IF_SMALL. */
 int kiln_weights_open(const char* path, uint64_t layout, kiln_weights* weights);
 /* Leaves `weights` all zeros, and does nothing else if it is so already. */
 void kiln_weights_close(kiln_weights* weights);

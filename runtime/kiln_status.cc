@@ -31,11 +31,13 @@ const char* kiln_status_message(int code) {
     case KILN_WEIGHTS_UNREADABLE:
       return "the weights file cannot be opened";
     case KILN_WEIGHTS_DAMAGED:
-      return "the weights file is truncated, or was not packed by kiln";
+      return "the weights file is damaged, or was not packed by kiln";
     case KILN_WEIGHTS_MISMATCH:
       return "the weights file was packed for another build of the library";
     case KILN_WEIGHTS_NOT_LOADED:
       return "no weights have been loaded";
+    case KILN_WEIGHTS_NO_CHECKSUM:
+      return "the weights file has no checksum to verify; pack it again";
     default:
       return "unknown status code";
   }

@@ -27,9 +27,10 @@ class Weights {
   ~Weights() { kiln_weights_close(&file_); }
 
   // If it fails, the weights that were loaded before stay.
-  Status Load(const char* path) {
+  Status Load(const char* path, kiln_verify verify = KILN_VERIFY_IF_SMALL) {
     Weights loaded;
-    const Status status(kiln_weights_open(path, kLayout, &loaded.file_));
+    const Status status(
+        kiln_weights_open_with(path, kLayout, verify, &loaded.file_));
     if (status.ok()) *this = std::move(loaded);
     return status;
   }
@@ -47,10 +48,10 @@ template <std::uint64_t kLayout, int (*kUpload)(const kiln_weights*, void**)>
 class DeviceWeights {
  public:
   // If it fails, the weights that were loaded before stay.
-  Status Load(const char* path) {
+  Status Load(const char* path, kiln_verify verify = KILN_VERIFY_IF_SMALL) {
     kiln_weights file;
     void* device = nullptr;
-    int code = kiln_weights_open(path, kLayout, &file);
+    int code = kiln_weights_open_with(path, kLayout, verify, &file);
     if (code == KILN_OK) code = kUpload(&file, &device);
     kiln_weights_close(&file);
     if (code == KILN_OK) device_.reset(device);

@@ -6,17 +6,16 @@
 #include <cstring>
 #include <string>
 #include <utility>
-#include <variant>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "absl/functional/overload.h"
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "ir/actions.h"
 #include "ir/array.h"
 #include "ir/expr.h"
 #include "ir/index.h"
 #include "ir/program.h"
+#include "llvm/ADT/StringRef.h"
 #include "llvm/Support/xxhash.h"
 #include "runtime/kiln_weights_file.h"
 
@@ -25,21 +24,6 @@ namespace {
 
 using internal::WeightsHeader;
 using Space = Address::Space;
-
-void ChangeAddresses(std::vector<Action>& actions,
-                     absl::FunctionRef<void(Address&)> change) {
-  for (Action& action : actions) {
-    std::visit(
-        absl::Overload{
-            [&](Repeat& repeat) { ChangeAddresses(repeat.body, change); },
-            [&](Copy& copy) {
-              change(copy.from);
-              change(copy.to);
-            },
-            [&](auto& call) { std::ranges::for_each(call.arguments, change); }},
-        action.op);
-  }
-}
 
 }  // namespace
 
@@ -53,7 +37,8 @@ int64_t WeightsFile::Section::Add(const Array& array) {
 }
 
 void WeightsFile::Take(Program& program, size_t section) {
-  CHECK_LT(section + 1, WeightsHeader().offsets.size());
+  // The last section is the checksum's.
+  CHECK_LT(section + 2, WeightsHeader().offsets.size());
   sections_.resize(std::max(sections_.size(), section + 1));
   std::vector<Address> places;
   for (Array& array : std::exchange(program.constants, {})) {
@@ -67,12 +52,14 @@ void WeightsFile::Take(Program& program, size_t section) {
     }
   }
   ++program.buffers;
-  ChangeAddresses(program.actions, [&](Address& address) {
-    if (address.space == Space::kArgument) {
-      ++address.index;
-    } else if (address.space == Space::kConstant) {
-      const Address& place = places[address.index];
-      address = {place.space, place.index, place.offset + address.offset};
+  VisitActions(program.actions, [&](Action& action) {
+    for (Address* address : AddressesOf(action)) {
+      if (address->space == Space::kArgument) {
+        ++address->index;
+      } else if (address->space == Space::kConstant) {
+        const Address& place = places[address->index];
+        *address = {place.space, place.index, place.offset + address->offset};
+      }
     }
   });
 }
@@ -95,7 +82,8 @@ std::string WeightsFile::Contents() const {
     header.offsets[i] = end;
     if (i < sections_.size()) end += sections_[i].bytes;
   }
-  std::string file(end, '\0');
+  header.offsets.back() += sizeof(uint64_t);
+  std::string file(header.offsets.back(), '\0');
   std::memcpy(file.data(), &header, sizeof header);
   for (size_t i = 0; i < sections_.size(); ++i) {
     for (const Array& array : sections_[i].arrays) {
@@ -104,6 +92,8 @@ std::string WeightsFile::Contents() const {
                   array.bytes().data(), array.bytes().size());
     }
   }
+  const uint64_t checksum = llvm::xxHash64(llvm::StringRef(file.data(), end));
+  std::memcpy(file.data() + end, &checksum, sizeof checksum);
   return file;
 }
 

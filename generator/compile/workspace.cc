@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "absl/functional/overload.h"
 #include "generator/compile/memory_plan.h"
+#include "ir/actions.h"
 #include "ir/expr.h"
 #include "ir/program.h"
 
@@ -25,28 +25,18 @@ struct Uses {
     int last;
   };
 
-  void Add(Address& address) {
-    if (address.space == Address::Space::kWorkspace) {
-      uses.push_back({&address, step});
-    }
-  }
-
   void Add(std::vector<Action>& actions) {
     for (Action& action : actions) {
-      ++step;
-      std::visit(absl::Overload{[&](Copy& copy) {
-                                  Add(copy.from);
-                                  Add(copy.to);
-                                },
-                                [&](Repeat& repeat) {
-                                  const int first = step;
-                                  Add(repeat.body);
-                                  repeats.push_back({first, step});
-                                },
-                                [&](auto& call) {
-                                  for (Address& a : call.arguments) Add(a);
-                                }},
-                 action.op);
+      const int first = ++step;
+      for (Address* address : AddressesOf(action)) {
+        if (address->space == Address::Space::kWorkspace) {
+          uses.push_back({address, step});
+        }
+      }
+      if (auto* repeat = std::get_if<Repeat>(&action.op)) {
+        Add(repeat->body);
+        repeats.push_back({first, step});
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <string>
@@ -10,6 +11,7 @@
 #include "gtest/gtest.h"
 #include "rules/tests/weights/cut.h"
 #include "rules/tests/weights/k.h"
+#include "runtime/kiln_weights_file.h"
 #include "targets/cuda/testing/fake_driver.h"
 
 namespace {
@@ -78,6 +80,50 @@ TEST(Weights, ABadFileIsRefusedAndChangesNothing) {
   EXPECT_EQ(weights.Load("none").code(), KILN_WEIGHTS_UNREADABLE);
   EXPECT_EQ(weights.Load("rules").code(), KILN_WEIGHTS_UNREADABLE);
   EXPECT_EQ(Values(weights), (Floats{1, 2, 3, 4}));
+}
+
+TEST(Weights, AChangeToAnyByteIsFound) {
+  const std::string good = Contents(kNext);
+  k::Weights weights;
+  for (size_t i = 0; i < good.size(); ++i) {
+    std::string bad = good;
+    bad[i] ^= 4;
+    EXPECT_FALSE(weights.Load(Save("bad", bad).c_str()).ok()) << i;
+  }
+}
+
+// The header, with `bytes` of weights and then `checksum_bytes` of zeros.
+std::string SaveZeros(uint64_t bytes, uint64_t checksum_bytes) {
+  kiln::internal::WeightsHeader header;
+  header.layout = k_weights_layout;
+  header.offsets.fill(sizeof header + bytes);
+  header.offsets.front() = sizeof header;
+  header.offsets.back() += checksum_bytes;
+  const std::string path =
+      Save("zeros", {reinterpret_cast<const char*>(&header), sizeof header});
+  std::filesystem::resize_file(path, header.offsets.back());
+  return path;
+}
+
+TEST(Weights, ALargeFileIsVerifiedOnlyOnRequest) {
+  k::Weights weights;
+  std::string path = SaveZeros(256 << 20, 8);
+  EXPECT_TRUE(weights.Load(path.c_str()).ok());
+  EXPECT_EQ(weights.Load(path.c_str(), KILN_VERIFY_ALWAYS).code(),
+            KILN_WEIGHTS_DAMAGED);
+  EXPECT_TRUE(weights.Load(kNow, KILN_VERIFY_ALWAYS).ok());
+  path = SaveZeros(1024, 8);
+  EXPECT_EQ(weights.Load(path.c_str()).code(), KILN_WEIGHTS_DAMAGED);
+  EXPECT_TRUE(weights.Load(path.c_str(), KILN_VERIFY_NEVER).ok());
+}
+
+TEST(Weights, AFileWithNoChecksumLoadsButCannotBeVerified) {
+  const std::string path = SaveZeros(1024, 0);
+  k::Weights weights;
+  ASSERT_TRUE(weights.Load(path.c_str()).ok());
+  EXPECT_EQ(Values(weights), Floats(4));
+  EXPECT_EQ(weights.Load(path.c_str(), KILN_VERIFY_ALWAYS).code(),
+            KILN_WEIGHTS_NO_CHECKSUM);
 }
 
 TEST(Weights, ComeFirstInC) {
