@@ -21,6 +21,7 @@
 #include "ir/dtype.h"
 #include "ir/expr.h"
 #include "ir/sizes.h"
+#include "ir/stage.h"
 
 namespace kiln {
 namespace {
@@ -38,11 +39,8 @@ std::string Literal(std::string_view text) {
   return absl::StrCat("\"", Escape(text), "\"");
 }
 
-// "f32[T, 16]".
 std::string TypeText(const ArgumentInfo& argument) {
-  const auto append = [](std::string* out, Expr e) { *out += ToString(e); };
-  return absl::StrCat(Name(argument.type), "[",
-                      absl::StrJoin(argument.shape, ", ", append), "]");
+  return TypeString({argument.name, argument.type, argument.shape});
 }
 
 std::string CppType(DType type) {
@@ -315,50 +313,73 @@ $4$5  void* const buffers[] = {
   absl::flat_hash_map<Expr, std::string> size_variables_;
 };
 
-}  // namespace
-
-std::string EmitHeader(const LibraryInfo& library) {
-  std::string declarations;
-  std::string cpu;
-  std::string cuda;
+// What C sees: the library's own functions and macros, then each function's.
+std::string CDeclarations(const LibraryInfo& library) {
+  std::string text;
   if (!library.cuda_load_symbol.empty()) {
-    declarations = absl::StrCat(
+    text = absl::StrCat(
         "\n/* Loads code and constants into the current CUDA context. */\nint ",
         library.cuda_load_symbol, "(void);\n");
-    cuda = absl::Substitute(
-        "\ninline ::kiln::Status load() { return ::kiln::Status(::$0()); }\n",
-        library.cuda_load_symbol);
   }
-  const bool weights = library.weights_layout.has_value();
-  if (weights) {
+  if (library.weights_layout) {
     absl::SubstituteAndAppend(
-        &declarations,
-        "\n/* For kiln_weights_open. */\n#define $0 UINT64_C(0x$1)\n",
+        &text, "\n/* For kiln_weights_open. */\n#define $0 UINT64_C(0x$1)\n",
         library.weights_layout_macro,
         absl::Hex(*library.weights_layout, absl::kZeroPad16));
-    cpu = absl::Substitute("\nusing Weights = ::kiln::Weights<$0>;\n",
-                           library.weights_layout_macro);
   }
   if (!library.cuda_upload_symbol.empty()) {
     absl::SubstituteAndAppend(
-        &declarations,
+        &text,
         "\n/* Copies weights to the current CUDA context, until "
         "kiln_cuda_free_weights. */\n"
         "int $0(const kiln_weights* weights, void** device);\n",
         library.cuda_upload_symbol);
+  }
+  for (const FunctionInfo& function : library.functions) {
+    absl::StrAppend(
+        &text, "\n",
+        BuffersComment(function, library.weights_layout.has_value()),
+        CDeclaration(function.cpu, "kiln_context"),
+        CDeclaration(function.cuda, "kiln_cuda_context"));
+  }
+  return text;
+}
+
+std::string CpuWrappers(const LibraryInfo& library) {
+  const bool weights = library.weights_layout.has_value();
+  std::string text;
+  if (weights) {
+    text = absl::Substitute("\nusing Weights = ::kiln::Weights<$0>;\n",
+                            library.weights_layout_macro);
+  }
+  for (const FunctionInfo& function : library.functions) {
+    if (!function.cpu) continue;
+    text += Wrapper(function, weights).Text(Device::kCpu, *function.cpu);
+  }
+  return text;
+}
+
+std::string CudaWrappers(const LibraryInfo& library) {
+  if (library.cuda_load_symbol.empty()) return "";
+  const bool weights = library.weights_layout.has_value();
+  std::string text = absl::Substitute(
+      "\ninline ::kiln::Status load() { return ::kiln::Status(::$0()); }\n",
+      library.cuda_load_symbol);
+  if (weights) {
     absl::SubstituteAndAppend(
-        &cuda, "\nusing Weights = ::kiln::DeviceWeights<$0, ::$1>;\n",
+        &text, "\nusing Weights = ::kiln::DeviceWeights<$0, ::$1>;\n",
         library.weights_layout_macro, library.cuda_upload_symbol);
   }
   for (const FunctionInfo& function : library.functions) {
-    absl::StrAppend(&declarations, "\n", BuffersComment(function, weights),
-                    CDeclaration(function.cpu, "kiln_context"),
-                    CDeclaration(function.cuda, "kiln_cuda_context"));
-    const Wrapper wrapper(function, weights);
-    if (function.cpu) cpu += wrapper.Text(Device::kCpu, *function.cpu);
-    if (function.cuda) cuda += wrapper.Text(Device::kCuda, *function.cuda);
+    if (!function.cuda) continue;
+    text += Wrapper(function, weights).Text(Device::kCuda, *function.cuda);
   }
+  return text;
+}
 
+}  // namespace
+
+std::string EmitHeader(const LibraryInfo& library) {
   // The inline namespace keeps the linker from merging the wrappers of two
   // libraries that chose the same names.
   const auto in_namespace = [&](std::string_view inner, std::string_view body) {
@@ -387,9 +408,10 @@ $4$2$3
 #endif /* __cplusplus */
 #endif /* $0_H_ */
 )",
-      absl::AsciiStrToUpper(library.unique_name), declarations,
-      in_namespace("", cpu), in_namespace("::cuda", cuda),
-      weights ? "#include \"runtime/kiln_weights.h\"\n" : "");
+      absl::AsciiStrToUpper(library.unique_name), CDeclarations(library),
+      in_namespace("", CpuWrappers(library)),
+      in_namespace("::cuda", CudaWrappers(library)),
+      library.weights_layout ? "#include \"runtime/kiln_weights.h\"\n" : "");
 }
 
 }  // namespace kiln
