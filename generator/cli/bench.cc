@@ -16,6 +16,7 @@
 #include "generator/compile/target.h"
 #include "generator/run/executable.h"
 #include "generator/run/timing.h"
+#include "generator/run/work.h"
 #include "ir/graph.h"
 #include "ir/program.h"
 #include "ir/task.h"

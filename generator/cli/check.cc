@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <ostream>
 #include <string>
 #include <utility>
@@ -21,7 +22,7 @@
 #include "generator/quantize/quantize.h"
 #include "generator/run/call.h"
 #include "generator/run/executable.h"
-#include "generator/run/timing.h"
+#include "generator/run/work.h"
 #include "ir/array.h"
 #include "ir/graph.h"
 #include "ir/program.h"
@@ -35,6 +36,8 @@ namespace {
 
 // Odd, so that shares of the work are uneven.
 constexpr int kDefaultThreads = 3;
+// Some seconds of the evaluator's time.
+constexpr double kMostEvaluatedPoints = 3e8;
 
 bool HasNanOrInfinity(const Array& array) {
   for (int64_t i = 0; i < array.size() && IsFloat(array.type()); ++i) {
@@ -42,8 +45,6 @@ bool HasNanOrInfinity(const Array& array) {
   }
   return false;
 }
-// Some seconds of the evaluator's time.
-constexpr double kMostEvaluatedPoints = 3e8;
 
 bool SameBytes(const std::vector<Array>& a, const std::vector<Array>& b) {
   return std::ranges::equal(a, b, [](const Array& x, const Array& y) {
@@ -63,10 +64,8 @@ class Checker {
     std::vector<std::pair<Target, Executable>> loaded;
     for (const Target& target : job_.targets) {
       ABSL_ASSIGN_OR_RETURN(Program program, job_.Compile(function, target));
-      if (const std::string symbol = MissingExtern(program); !symbol.empty()) {
-        Report(absl::StrCat(function.name, " on ", target.name()),
-               absl::UnimplementedError(absl::StrCat(
-                   "it calls `", symbol, "`; name its library with --load")));
+      if (const absl::Status linked = CheckExterns(program); !linked.ok()) {
+        Report(absl::StrCat(function.name, " on ", target.name()), linked);
         continue;
       }
       ABSL_ASSIGN_OR_RETURN(

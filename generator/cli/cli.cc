@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "generator/cli/commands.h"
 #include "generator/cli/flags.h"
 #include "generator/compile/target.h"
@@ -77,28 +78,56 @@ std::string Usage() {
   return usage;
 }
 
+// The command that `words` start with, which is taken off them; or null.
+const Command* TakeCommand(std::vector<std::string>& words) {
+  for (const Command& command : kCommands) {
+    const std::vector<std::string> name = absl::StrSplit(command.name, ' ');
+    if (const auto [end, rest] = std::ranges::mismatch(name, words);
+        end == name.end()) {
+      words.erase(words.begin(), rest);
+      return &command;
+    }
+  }
+  return nullptr;
+}
+
+absl::Status NoSuchCommand(const std::vector<std::string>& words) {
+  if (words.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "expected a command\n", Usage(), "\n`kiln --help` lists the flags."));
+  }
+  const std::string typed =
+      words[0] == "db" && words.size() > 1 ? "db " + words[1] : words[0];
+  std::vector<std::string> names;
+  for (const Command& command : kCommands) names.emplace_back(command.name);
+  return absl::InvalidArgumentError(
+      absl::StrCat("expected a command, found `", typed, "`; ",
+                   DidYouMean(typed, names), "see `kiln --help`"));
+}
+
+std::string Help(const Command* command) {
+  if (command == nullptr) return Usage() + "\n" + FlagHelp("");
+  return absl::StrCat("kiln ", command->name, " ", command->usage, ": ",
+                      command->help, "\n\n", FlagHelp(command->name));
+}
+
 absl::Status Run(const std::vector<std::string>& arguments, std::ostream& out,
                  std::ostream& err) {
   ABSL_ASSIGN_OR_RETURN(const Flags flags, ParseFlags(arguments));
-  const std::vector<std::string>& words = flags.words;
-  if (flags.help || words == std::vector<std::string>{"help"}) {
-    out << Usage() << "\n" << FlagHelp();
+  std::vector<std::string> words = flags.words;
+  const bool asks = !words.empty() && words.front() == "help";
+  if (asks) words.erase(words.begin());
+  const Command* command = TakeCommand(words);
+  if (asks || flags.help) {
+    out << Help(command);
     return absl::OkStatus();
   }
   if (flags.version) {
     out << "kiln " << kVersion << "\n";
     return absl::OkStatus();
   }
-  for (const Command& command : kCommands) {
-    const std::vector<std::string> name = absl::StrSplit(command.name, ' ');
-    if (const auto [end, rest] = std::ranges::mismatch(name, words);
-        end == name.end()) {
-      return command.run({flags, {rest, words.end()}, out, err});
-    }
-  }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "expected a command", words.empty() ? "" : ", found `" + words[0] + "`",
-      "\n", Usage(), "\n`kiln --help` lists the flags."));
+  if (command == nullptr) return NoSuchCommand(words);
+  return command->run({flags, words, out, err});
 }
 
 }  // namespace
@@ -106,13 +135,15 @@ absl::Status Run(const std::vector<std::string>& arguments, std::ostream& out,
 int RunCli(const std::vector<std::string>& arguments, std::ostream& out,
            std::ostream& err) {
   absl::Status status = Run(arguments, out, err);
-  if (!out.flush())
+  if (!out.flush()) {
     status.Update(absl::DataLossError("cannot write the output"));
+  }
   if (status.ok()) return 0;
   const std::string_view message = status.message();
   const bool located =
-      absl::StrContains(message.substr(0, message.find('\n')), "error: ");
-  err << (located ? "" : "kiln: error: ") << message << "\n";
+      absl::StrContains(message.substr(0, message.find('\n')), ": error: ");
+  err << (located ? "" : "kiln: error: ")
+      << absl::StripPrefix(message, "error: ") << "\n";
   return 1;
 }
 

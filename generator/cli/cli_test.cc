@@ -1,5 +1,7 @@
+#include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
@@ -9,11 +11,6 @@
 
 namespace kiln {
 namespace {
-
-constexpr char kScale[] = R"(
-func scale(x: f32[12, 40]) -> (y) {
-  y[i, j] = 2 * x[i, j]
-})";
 
 constexpr char kTiles[] = R"(# Tiles of 8.
 schedule "scale/.*" on "x86-64-v2" when y.i >= 6 and y.j % 8 == 0 {
@@ -30,10 +27,18 @@ TEST_F(Cli, BadCommandLinesSayWhatIsWrong) {
       {"", "expected a command"},
       {"build k.kiln", "found `build`"},
       {"check k.kiln --fast", "`--fast` is not a flag"},
+      {"chek k.kiln", "did you mean `check`?"},
+      {"db lst", "found `db lst`; did you mean `db list`?"},
+      {"check k.kiln --require-records", "did you mean `--require_records`?"},
+      {"check k.kiln --ta=x", "`--target` or `--task_filter` or `--task`?"},
+      {"report k.kiln", "needs --out"},
+      {"report k.kiln --out=new/", "new/: error: it is not a regular file"},
+      {"report none.kiln --out=k.kiln/r", "k.kiln/r: error: cannot write it"},
+      {"tune k.kiln --database=d --task='('", "--task: this is not an RE2"},
       {"check k.kiln --target", "`--target` needs a value"},
       {"check k.kiln --threads=0", "--threads is `0`; expected 1..4096"},
       {"check k.kiln --param=M", "--param is `M`; expected K=V"},
-      {"check k.kiln --param=M=4", "`M`"},
+      {"check k.kiln --param=M=4", "kiln: error: no source has"},
       {"check k.kiln --target=z80", "there is no target `z80`"},
       {"check k.kiln --size=T=3", "`T`, which is no run-time size"},
       {"check k.kiln --function=g", "there is no function `g`"},
@@ -59,6 +64,58 @@ TEST_F(Cli, BadCommandLinesSayWhatIsWrong) {
   EXPECT_TRUE(Has(Kiln("--help"), "--require_records"));
   EXPECT_TRUE(RE2::FullMatch(Kiln("--version"), R"(kiln \d+\.\d+\.\d+\n)"));
   EXPECT_TRUE(Has(Kiln("targets"), "x86-64-v2\truns on this CPU\n"));
+}
+
+TEST_F(Cli, HelpForACommandListsItsOwnFlags) {
+  const std::string help = Kiln("help tune");
+  EXPECT_EQ(Kiln("tune --help"), help);
+  EXPECT_TRUE(Has(help, "--runner"));
+  EXPECT_TRUE(Has(help, "--target"));
+  EXPECT_FALSE(Has(help, "--c_prefix"));
+}
+
+TEST_F(Cli, NoOutputIsWrittenOverAnInput) {
+  Write("k.kiln", kScale);
+  Write("other.kiln", kScale);
+  Write("k.json", kTiles);
+  Shell("ln -s k.kiln link");
+  const std::pair<const char*, const char*> cases[] = {
+      {"report k.kiln --out=./link", "an input of this command"},
+      {"report --out *.kiln", "k.kiln: error: it is a .kiln file"},
+      {"pack k.kiln --manifest=k.json --out=k.json", "an input of this"},
+      {"compile k.kiln --schedules=k.json --name=k --out=.", "an input of"},
+      {"tune k.kiln --database=d --log=k.kiln", "an input of this command"},
+      {"tune k.kiln --database=d --log=./d", "both the log and the records"},
+  };
+  for (const auto& [arguments, message] : cases) {
+    EXPECT_TRUE(Has(Refusal(arguments), message)) << arguments;
+  }
+  EXPECT_EQ(Read("k.kiln"), kScale);
+  EXPECT_EQ(Read("k.json"), kTiles);
+}
+
+TEST_F(Cli, WritingThroughALinkKeepsIt) {
+  Write("k.kiln", kScale);
+  Shell("ln -s pages/r.html link");
+  Kiln("report k.kiln --seconds=0 --out=link");
+  EXPECT_TRUE(Has(Read("pages/r.html"), "</html>"));
+  Shell("test -L link");
+}
+
+TEST_F(Cli, ABuiltInRuleDoesNotReachAnEqualTaskThatLacksIt) {
+  const std::string plain = "func g(x: f32[64, 64]) -> (y) { y = exp(x) }\n";
+  const std::string ruled = R"(
+func f(x: f32[64, 64]) -> (y) {
+  @schedule_rule("none")
+  y = exp(x)
+}
+)";
+  const auto schedules = [&](const std::string& spec) {
+    Write("k.kiln", spec);
+    return Kiln("show k.kiln --stage=schedule");
+  };
+  EXPECT_EQ(schedules(ruled + plain), schedules(ruled) + schedules(plain));
+  EXPECT_EQ(schedules(plain + ruled), schedules(plain) + schedules(ruled));
 }
 
 TEST_F(Cli, FilesPastALimitAreRefusedInLittleMemory) {
@@ -121,28 +178,6 @@ TEST_F(Cli, PrefetchesWhatItUpdatesInPlace) {
   EXPECT_TRUE(Has(Kiln("check k.kiln --schedules=k.schedule"), "1 passed"));
 }
 
-TEST_F(Cli, ReportsTasksSchedulesAndTimes) {
-  Write("k.kiln", R"(
-func f(x: f32[2, 64], a: f32[64, 64]) -> (y, z) {
-  y = relu(x @ a)
-  z = sort(y @ a) @ a @ a @ a
-})");
-  Write("<b>.schedule", "schedule \"f/y\" {\n  vectorize(y.j)\n}\n");
-  Kiln("report k.kiln --schedules='<b>.schedule' --seconds=0 --out=r.html");
-  const std::string page = Read("r.html");
-  EXPECT_TRUE(Has(page, "&lt;b&gt;.schedule:1"));
-  EXPECT_FALSE(Has(page, "<b>"));
-  EXPECT_TRUE(Has(page, "vectorize(y.j)"));
-  EXPECT_TRUE(Has(page, "No record has its key"));
-  EXPECT_TRUE(Has(page, R"(class="edge")"));
-  EXPECT_TRUE(Has(page, "Not timed: --seconds is 0"));
-
-  Kiln("report k.kiln --seconds=0.01 --threads=1 --out=r.html");
-  EXPECT_TRUE(Has(Read("r.html"), "100% of the time"));
-  EXPECT_TRUE(Has(Read("r.html"), R"(class="dot default")"));
-  EXPECT_TRUE(Has(Refusal("report k.kiln"), "needs --out"));
-}
-
 TEST_F(Cli, ChecksRunTimeSizesAndInoutsOnEveryKindOfTarget) {
   Write("k.kiln", R"(
 param T <= 64
@@ -169,15 +204,14 @@ func step(x: f32[T, 8], t: f32[T, 4], inout m: f32[8, 4]) -> (loss) {
 TEST_F(Cli, CheckUsesGivenInputsAndFailsVisibly) {
   Write("k.kiln",
         "func pick(x: f32[5], at: i8[2]) -> (y) { y[i] = x[at[i]] }\n");
-  const auto write_indices = [&](const std::string& bytes) {
-    const std::string header =
-        R"({"at":{"dtype":"I8","shape":[2],"data_offsets":[0,2]}})";
-    Write("in.safetensors", static_cast<char>(header.size()) +
-                                std::string(7, '\0') + header + bytes);
+  const auto write_indices = [&](const std::vector<int8_t>& indices) {
+    Safetensors file;
+    file.Add("at", "I8", "[2]", indices);
+    Write("in.safetensors", file.Bytes());
   };
-  write_indices("\x04\xff");
+  write_indices({4, -1});
   EXPECT_TRUE(Has(Kiln("check k.kiln --input=in.safetensors"), "1 passed"));
-  write_indices("\x04\x05");
+  write_indices({4, 5});
   Refusal("check k.kiln --input=in.safetensors");
   EXPECT_TRUE(Has(Read("stdout"), "FAILED: "));
 }

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "generator/cli/flags.h"
 #include "generator/compile/job.h"
+#include "generator/compile/target.h"
 
 namespace kiln {
 
@@ -27,6 +28,13 @@ struct Invocation {
   // Chooses every schedule, prints what went unused, and enforces pins and
   // --require_records.
   absl::Status Review(Job& job) const;
+
+  // Fails, ahead of the work, if `path` cannot be written or if writing it
+  // would destroy a source or another of the user's inputs.
+  absl::Status CheckOutput(const std::string& path) const;
+  // The shell command that tunes the job's tasks for `target`.
+  std::string HowToTune(const Target& target,
+                        const std::vector<std::string>& databases) const;
 };
 
 absl::Status CompileCommand(const Invocation& invocation);

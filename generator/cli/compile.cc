@@ -1,3 +1,4 @@
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <utility>
@@ -27,6 +28,10 @@ absl::Status CompileCommand(const Invocation& invocation) {
   if (absl::StrContains(name, '/')) {
     return absl::InvalidArgumentError(
         "--name cannot hold a `/`; give the folder with --out");
+  }
+  for (const char* extension : {".o", ".h", ".json"}) {
+    ABSL_RETURN_IF_ERROR(invocation.CheckOutput(
+        std::filesystem::path(flags.out) / (name + extension)));
   }
   ABSL_ASSIGN_OR_RETURN(Job job, invocation.OpenJob());
   ABSL_ASSIGN_OR_RETURN(CompiledLibrary library,

@@ -17,9 +17,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "generator/frontend/onnx/interface.h"
+#include "llvm/ADT/StringRef.h"
 #include "targets/cpu/machine.h"
 
 namespace kiln {
@@ -36,6 +38,7 @@ struct Flag {
   std::string_view value;  // what one looks like; empty for a switch
   std::string_view help;
   Setter set;
+  std::string_view commands = {};  // those that use it, unless all do
 };
 
 Setter Into(std::string& text) {
@@ -157,73 +160,79 @@ std::vector<Flag> OnnxFlags(Flags& f) {
 
 std::vector<Flag> OutputFlags(Flags& f) {
   return {
-      {"name", "N", "compile: names the files and the namespace",
-       Into(f.library.names.name)},
-      {"out", "PATH", "compile, tune: a folder; pack, report, db merge: a file",
-       Into(f.out)},
-      {"runtime", "", "compile: also write the runtime's sources",
-       Into(f.runtime)},
-      {"namespace", "A::B", "compile: the C++ namespace",
-       Into(f.library.names.cpp_namespace)},
-      {"c_prefix", "P", "compile: name C symbols P_<function>",
-       Into(f.library.names.c_prefix)},
-      {"label", "L", "compile: make C symbols unique to L",
-       Into(f.library.names.label)},
+      {"name", "N", "names the files and the namespace",
+       Into(f.library.names.name), "compile"},
+      {"out", "PATH", "the file to write; for compile and tune, the folder",
+       Into(f.out), "compile, tune, pack, report, db merge"},
+      {"runtime", "", "also write the runtime's sources", Into(f.runtime),
+       "compile"},
+      {"namespace", "A::B", "the C++ namespace",
+       Into(f.library.names.cpp_namespace), "compile"},
+      {"c_prefix", "P", "name C symbols P_<function>",
+       Into(f.library.names.c_prefix), "compile"},
+      {"label", "L", "make C symbols unique to L", Into(f.library.names.label),
+       "compile"},
       {"architecture", "x86_64|aarch64",
-       "compile: the host of a library with only GPU targets",
+       "the host of a library with only GPU targets",
        [&](const std::string& text) {
          f.library.architecture = text == "aarch64"
                                       ? cpu::Architecture::kAArch64
                                       : cpu::Architecture::kX86;
          return text == "aarch64" || text == "x86_64";
-       }},
-      {"manifest", "N.json", "pack: that of the compiled library",
-       Into(f.manifest)},
-      {"stage", "S", "show: graph, tasks, schedule, loops, llvm or asm",
-       Into(f.stage)},
+       },
+       "compile"},
+      {"manifest", "N.json", "that of the compiled library", Into(f.manifest),
+       "pack"},
+      {"stage", "S", "graph, tasks, schedule, loops, llvm or asm",
+       Into(f.stage), "show"},
   };
 }
 
 std::vector<Flag> RunFlags(Flags& f) {
   return {
-      {"input", "FILE", "check, bench: inputs by name; repeatable",
-       Into(f.inputs)},
-      {"size", "K=N", "check, bench, tune: a run-time size; repeatable",
+      {"input", "FILE", "inputs by name; repeatable", Into(f.inputs),
+       "check, bench, report"},
+      {"size", "K=N", "a run-time size; repeatable",
        [&](const std::string& text) {
          const auto [name, value] = SplitBinding(text);
          return !name.empty() && absl::SimpleAtoi(value, &f.sizes[name]);
-       }},
-      {"load", "FILE.so", "check, bench: defines externs; repeatable",
-       Into(f.shared_libraries)},
-      {"function", "NAME", "check, bench: only this function",
-       Into(f.function)},
-      {"evaluate", "", "check: run the loop evaluator, not machine code",
-       Into(f.evaluate)},
-      {"threads", "1..4096", "check, bench, tune: threads to run on",
+       },
+       "check, bench, report, tune"},
+      {"load", "FILE.so", "defines externs; repeatable",
+       Into(f.shared_libraries), "check, bench, report"},
+      {"function", "NAME", "only this function", Into(f.function),
+       "check, bench, report"},
+      {"evaluate", "", "run the loop evaluator, not machine code",
+       Into(f.evaluate), "check"},
+      {"threads", "1..4096", "threads to run on",
        [&](const std::string& text) {
          return ParseThreads(text, f.threads.emplace());
-       }},
-      {"seconds", "SECONDS", "bench, report: for each function; tune: in all",
+       },
+       "check, bench, report, tune"},
+      {"seconds", "SECONDS", "time for each function; for tune, in all",
        [&](const std::string& text) {
          return absl::SimpleAtod(text, &f.seconds.emplace()) &&
                 *f.seconds >= 0 && *f.seconds <= kMostSeconds;
-       }},
-      {"task", "RE2", "tune: only the tasks with matching names", Into(f.task)},
+       },
+       "bench, report, tune"},
+      {"task", "RE2", "only the tasks with matching names", Into(f.task),
+       "tune"},
       {"import_records", "FILE",
-       "tune: store these records, and search for none; repeatable",
-       Into(f.imports)},
-      {"shard", "I/N", "tune: only share I of N, counting from 0",
+       "store these records, and search for none; repeatable",
+       Into(f.imported_records), "tune"},
+      {"shard", "I/N", "only share I of N, counting from 0",
        [&](const std::string& text) {
          const std::pair<std::string, std::string> parts =
              absl::StrSplit(text, absl::MaxSplits('/', 1));
          return absl::SimpleAtoi(parts.first, &f.shard) &&
                 absl::SimpleAtoi(parts.second, &f.shards) && f.shard >= 0 &&
                 f.shard < f.shards;
-       }},
-      {"runner", "COMMAND", "tune: starts the worker that measures",
-       Into(f.runner)},
-      {"log", "FILE", "tune: write a line for each candidate that was timed",
-       Into(f.log)},
+       },
+       "tune"},
+      {"runner", "COMMAND", "starts the worker that measures", Into(f.runner),
+       "tune"},
+      {"log", "FILE", "write a line for each candidate that was timed",
+       Into(f.log), "tune"},
   };
 }
 
@@ -236,7 +245,33 @@ std::vector<Flag> AllFlags(Flags& f) {
   return flags;
 }
 
+absl::Status NoSuchFlag(std::string_view word, const std::vector<Flag>& flags) {
+  const std::string_view typed = word.substr(0, word.find('='));
+  std::vector<std::string> names;
+  names.reserve(flags.size());
+  for (const Flag& flag : flags) names.push_back(absl::StrCat("--", flag.name));
+  return absl::InvalidArgumentError(
+      absl::StrCat("`", typed, "` is not a flag; ", DidYouMean(typed, names),
+                   "see `kiln --help`"));
+}
+
 }  // namespace
+
+std::string DidYouMean(std::string_view word,
+                       const std::vector<std::string>& names) {
+  // A short word is two slips away from too much.
+  const unsigned most_slips = word.size() > 6 ? 2 : 1;
+  std::vector<std::string_view> near;
+  for (const std::string& name : names) {
+    if (name.starts_with(word) ||
+        llvm::StringRef(name).edit_distance(word) <= most_slips) {
+      near.push_back(name);
+    }
+  }
+  if (near.empty()) return "";
+  return absl::StrCat("did you mean `", absl::StrJoin(near, "` or `"),
+                      "`? If not, ");
+}
 
 absl::StatusOr<Flags> ParseFlags(const std::vector<std::string>& arguments) {
   Flags result;
@@ -268,10 +303,11 @@ absl::StatusOr<Flags> ParseFlags(const std::vector<std::string>& arguments) {
       result.words.emplace_back(optarg);
     } else if (code == 'h') {
       result.help = true;
-    } else if (code == ':' || code == '?') {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "`", argv[at], code == ':' ? "` needs a value" : "` is not a flag",
-          "; see `kiln --help`"));
+    } else if (code == '?') {
+      return NoSuchFlag(argv[at], flags);
+    } else if (code == ':') {
+      return absl::InvalidArgumentError(
+          absl::StrCat("`", argv[at], "` needs a value; see `kiln --help`"));
     } else if (const Flag& flag = flags[code - 256];
                !flag.set(optarg != nullptr ? optarg : "true")) {
       return absl::InvalidArgumentError(
@@ -283,16 +319,26 @@ absl::StatusOr<Flags> ParseFlags(const std::vector<std::string>& arguments) {
   return result;
 }
 
-std::string FlagHelp() {
+std::string FlagHelp(std::string_view command) {
   Flags unused;
-  std::string help;
+  std::string own;
+  std::string shared;
   for (const Flag& flag : AllFlags(unused)) {
+    const std::vector<std::string_view> users =
+        absl::StrSplit(flag.commands, ", ");
+    const bool for_all = flag.commands.empty();
+    if (!for_all && !command.empty() &&
+        std::ranges::count(users, command) == 0) {
+      continue;
+    }
     absl::StrAppendFormat(
-        &help, "  --%-32s %s\n",
+        for_all ? &shared : &own, "  --%-32s %s%s\n",
         absl::StrCat(flag.name, flag.value.empty() ? "" : "=", flag.value),
+        for_all || !command.empty() ? "" : absl::StrCat(flag.commands, ": "),
         flag.help);
   }
-  return help;
+  return absl::StrCat(own, own.empty() ? "" : "\n", "Flags of every command:\n",
+                      shared);
 }
 
 std::string ShellQuote(std::string_view word) {

@@ -38,7 +38,7 @@ struct Flags {
   std::optional<double> seconds;
 
   std::string task;
-  std::vector<std::string> imports;
+  std::vector<std::string> imported_records;
   int shard = 0;
   int shards = 1;
   std::string runner;
@@ -48,8 +48,13 @@ struct Flags {
 // `arguments` lacks the program's name.
 absl::StatusOr<Flags> ParseFlags(const std::vector<std::string>& arguments);
 
-// A line for each flag.
-std::string FlagHelp();
+// A line for each flag that `command` uses, or for every flag if that is empty.
+std::string FlagHelp(std::string_view command);
+
+// "did you mean `a`? If not, " for those of `names` that `word` starts or
+// misspells. Empty if there are none.
+std::string DidYouMean(std::string_view word,
+                       const std::vector<std::string>& names);
 
 // `word` as it must be typed at a shell.
 std::string ShellQuote(std::string_view word);

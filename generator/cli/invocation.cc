@@ -1,4 +1,8 @@
+#include <filesystem>
 #include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
@@ -8,13 +12,16 @@
 #include "generator/cli/flags.h"
 #include "generator/compile/job.h"
 #include "generator/compile/target.h"
+#include "generator/files/files.h"
 #include "ir/task.h"
 
 namespace kiln {
-namespace {
 
-// The command that tunes the same tasks, but for its target and database.
-std::string HowToTune(const JobOptions& job) {
+namespace fs = std::filesystem;
+
+std::string Invocation::HowToTune(
+    const Target& target, const std::vector<std::string>& databases) const {
+  const JobOptions job = job_options();
   std::string command = "kiln tune";
   const auto add = [&](const auto&... parts) {
     absl::StrAppend(&command, " ", ShellQuote(absl::StrCat(parts...)));
@@ -38,10 +45,39 @@ std::string HowToTune(const JobOptions& job) {
   }
   for (const std::string& path : job.schedules) add("--schedules=", path);
   if (job.allow_extern) add("--task_filter=allow_extern");
+  add("--target=", target.name());
+  for (const std::string& path : databases) add("--database=", path);
   return command;
 }
 
-}  // namespace
+absl::Status Invocation::CheckOutput(const std::string& path) const {
+  const auto refuse = [&](std::string_view what) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path, ": error: it is ", what, "; kiln will not write over it"));
+  };
+  std::error_code ignored;
+  const JobOptions& job = flags.job;
+  const std::vector<std::string> manifest = {flags.manifest};
+  for (const std::vector<std::string>* inputs :
+       {&operands, &job.sources.weights, &job.sources.options.imports,
+        &job.schedules, &job.databases, &flags.inputs, &flags.shared_libraries,
+        &flags.imported_records, &manifest}) {
+    for (const std::string& input : *inputs) {
+      if (fs::equivalent(path, input, ignored)) {
+        return refuse("an input of this command");
+      }
+    }
+  }
+  // `--out *.kiln` takes the first source for the output, and a file that a
+  // spec imports is on no command line.
+  for (const char* extension :
+       {".kiln", ".onnx", ".safetensors", ".npy", ".schedule"}) {
+    if (path.ends_with(extension) && fs::exists(path, ignored)) {
+      return refuse(absl::StrCat("a ", extension, " file"));
+    }
+  }
+  return CheckWritable(path);
+}
 
 JobOptions Invocation::job_options() const {
   JobOptions options = flags.job;
@@ -66,8 +102,10 @@ absl::Status Invocation::Review(Job& job) const {
     err << warning << "\n";
   }
   if (!flags.require_records) return absl::OkStatus();
-  absl::Status covered =
-      job.scheduler.RequireRecords(job.targets, HowToTune(job_options()));
+  absl::Status covered = job.scheduler.RequireRecords(
+      job.targets, [&](const Target& target, const std::string& database) {
+        return HowToTune(target, {database});
+      });
   const std::string& label = flags.library.names.label;
   if (covered.ok() || label.empty()) return covered;
   return {covered.code(),

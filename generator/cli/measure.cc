@@ -1,5 +1,6 @@
 #include "generator/cli/measure.h"
 
+#include <algorithm>
 #include <string>
 #include <variant>
 
@@ -16,10 +17,7 @@ namespace kiln {
 
 std::string WhyNotTimed(const Program& program, const Target& target) {
   if (!RunsHere(target)) return "this machine cannot run it";
-  const std::string symbol = MissingExtern(program);
-  return symbol.empty() ? ""
-                        : absl::StrCat("it calls `", symbol,
-                                       "`; name its library with --load");
+  return std::string(CheckExterns(program).message());
 }
 
 absl::StatusOr<FunctionTimes> TimeFunction(const Flags& flags,
@@ -31,8 +29,7 @@ absl::StatusOr<FunctionTimes> TimeFunction(const Flags& flags,
   constexpr double kDefaultSeconds = 1;
   ABSL_ASSIGN_OR_RETURN(const Arguments arguments,
                         Arguments::Bind(function, inputs, sizes));
-  const CallData data = arguments.ToCallData(target.gpu());
-  Harness harness(data);
+  Harness harness(arguments.ToCallData(target.gpu()));
   const kiln_context context = SharedPool(flags.threads.value_or(0));
   const bool whole = program.actions.size() == 1 &&
                      std::holds_alternative<KernelCall>(program.actions[0].op);
@@ -43,14 +40,15 @@ absl::StatusOr<FunctionTimes> TimeFunction(const Flags& flags,
   ABSL_ASSIGN_OR_RETURN(const Executable executable,
                         Executable::Load(function, program, target, options));
   const Outcome timed =
-      target.gpu() ? TimeReplay(data, executable.code())
+      target.gpu() ? TimeReplay(arguments.ToCallData(true), executable.code())
                    : harness.Fastest(executable.code(), &context, budget);
   ABSL_RETURN_IF_ERROR(StatusOf(timed));
   FunctionTimes times = {.seconds = timed.seconds,
                          .conditions = DescribeSizes(sizes)};
   if (!target.gpu()) {
-    absl::StrAppend(&times.conditions, ", ", context.threads,
-                    context.threads == 1 ? " thread" : " threads");
+    const int threads = std::min(context.threads, flags.job.max_threads);
+    absl::StrAppend(&times.conditions, ", ", threads,
+                    threads == 1 ? " thread" : " threads");
   }
   if (whole) {
     times.actions = {

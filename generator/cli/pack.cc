@@ -22,6 +22,7 @@ absl::Status PackCommand(const Invocation& invocation) {
     return absl::InvalidArgumentError(
         "`kiln pack` needs --out, and the library's N.json as --manifest");
   }
+  ABSL_RETURN_IF_ERROR(invocation.CheckOutput(flags.out));
   ABSL_ASSIGN_OR_RETURN(const std::string manifest, ReadFile(flags.manifest));
   const std::optional<uint64_t> wanted = WeightsLayoutIn(manifest);
   if (!wanted) {

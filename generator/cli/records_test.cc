@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -12,11 +13,6 @@
 
 namespace kiln {
 namespace {
-
-constexpr char kScale[] = R"(
-func scale(x: f32[12, 40]) -> (y) {
-  y[i, j] = 2 * x[i, j]
-})";
 
 std::string Tiles(int size) {
   return absl::StrCat("schedule \".*\" {\n  jo, ji = split(y.j, ", size,
@@ -86,25 +82,24 @@ TEST_F(Records, LookupRespectsTheTarget) {
 }
 
 TEST_F(Records, KeysAreBlindToNamesAndWeights) {
-  const auto write_weight = [&](const std::string& name, char byte) {
-    const std::string header = absl::StrCat(
-        "{\"", name,
-        R"(":{"dtype":"F32","shape":[40],"data_offsets":[0,160]}})");
-    Write("w.safetensors", static_cast<char>(header.size()) +
-                               std::string(7, '\0') + header +
-                               std::string(159, byte) + '\x3e');
+  const auto write_weight = [&](const char* name, float value) {
+    Safetensors file;
+    std::vector<float> values(40, value);
+    values.back() = 0.25;
+    file.Add(name, "F32", "[40]", values);
+    Write("w.safetensors", file.Bytes());
   };
   const std::string spec =
       "const w: f32[40]\n"
       "func scale(x: f32[12, 40]) -> (y) { y[i, j] = x[i, j] * w[j] }\n";
   Write("k.kiln", spec);
-  write_weight("w", '\x3f');
+  write_weight("w", 0.75);
   Add(5, "--weights=w.safetensors");
   Write("k.kiln",
         absl::StrReplaceAll(
             spec,
             {{"scale", "g"}, {"w", "u"}, {"x", "a"}, {"y", "z"}, {"j", "q"}}));
-  write_weight("u", '\x41');
+  write_weight("u", 12);
   const std::string flags =
       " k.kiln --weights=w.safetensors --database=d.jsonl";
   EXPECT_EQ(Sources(flags), "record");
@@ -389,6 +384,9 @@ TEST_F(Records, RequireRecordsCoversTheTargetsThatHaveADatabase) {
       Refusal("check --database=d.jsonl --database=x86-64-v3.jsonl" + flags),
       "x86-64-v3 has no record for:\n  scale/y\nto tune them: kiln tune k.kiln "
       "--target=x86-64-v3 --database=x86-64-v3.jsonl"));
+  Write("a $b/x86-64-v3.jsonl", "");
+  EXPECT_TRUE(Has(Refusal("check --database='a $b/x86-64-v3.jsonl'" + flags),
+                  " '--database=a $b/x86-64-v3.jsonl'"));
 }
 
 TEST_F(Records, TuningCoversEveryTaskThatCompilingSees) {

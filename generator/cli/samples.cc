@@ -19,6 +19,7 @@
 #include "generator/cli/flags.h"
 #include "generator/files/files.h"
 #include "generator/frontend/weights/weights.h"
+#include "ir/actions.h"
 #include "ir/array.h"
 #include "ir/expr.h"
 #include "ir/graph.h"
@@ -33,21 +34,6 @@ namespace {
 
 int64_t Clamped(int64_t value, Expr size) {
   return std::clamp(value, size.bounds().min, Bound(size));
-}
-
-std::string MissingExtern(const std::vector<Action>& actions) {
-  for (const Action& action : actions) {
-    std::string missing;
-    if (const auto* repeat = std::get_if<Repeat>(&action.op)) {
-      missing = MissingExtern(repeat->body);
-    } else if (const auto* call = std::get_if<ExternCall>(&action.op)) {
-      if (dlsym(RTLD_DEFAULT, call->symbol.c_str()) == nullptr) {
-        missing = call->symbol;
-      }
-    }
-    if (!missing.empty()) return missing;
-  }
-  return "";
 }
 
 }  // namespace
@@ -92,8 +78,9 @@ absl::StatusOr<Samples> Samples::Create(
     if (flags.function.empty() || flags.function == function.name) {
       samples.functions_.push_back(&function);
     }
-    for (const Argument& input : function.inputs)
+    for (const Argument& input : function.inputs) {
       input_names.insert(input.name);
+    }
   }
   if (samples.functions_.empty()) {
     return absl::InvalidArgumentError(
@@ -162,8 +149,17 @@ std::vector<Array> Samples::Inputs(const Function& function,
   return inputs;
 }
 
-std::string MissingExtern(const Program& program) {
-  return MissingExtern(program.actions);
+absl::Status CheckExterns(const Program& program) {
+  absl::Status status;
+  VisitActions(program.actions, [&](const Action& action) {
+    const auto* call = std::get_if<ExternCall>(&action.op);
+    if (call != nullptr &&
+        dlsym(RTLD_DEFAULT, call->symbol.c_str()) == nullptr) {
+      status.Update(absl::UnimplementedError(absl::StrCat(
+          "it calls `", call->symbol, "`; name its library with --load")));
+    }
+  });
+  return status;
 }
 
 }  // namespace kiln

@@ -1,7 +1,7 @@
 #ifndef KILN_GENERATOR_CLI_SAMPLES_H_
 #define KILN_GENERATOR_CLI_SAMPLES_H_
 
-// What `check` and `bench` run functions on.
+// What `check`, `bench` and `report` run functions on.
 
 #include <cstdint>
 #include <map>
@@ -48,8 +48,8 @@ class Samples {
   std::map<std::string, int64_t> sizes_;
 };
 
-// The first extern that `program` calls and this process lacks; else empty.
-std::string MissingExtern(const Program& program);
+// kUnimplemented if `program` calls an extern that this process lacks.
+absl::Status CheckExterns(const Program& program);
 
 }  // namespace kiln
 

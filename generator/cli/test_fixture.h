@@ -3,18 +3,50 @@
 
 #include <sys/wait.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "generator/files/files.h"
 #include "gtest/gtest.h"
 #include "re2/re2.h"
 
 namespace kiln {
+
+inline constexpr char kScale[] = R"(
+func scale(x: f32[12, 40]) -> (y) {
+  y[i, j] = 2 * x[i, j]
+})";
+
+class Safetensors {
+ public:
+  template <typename T>
+  void Add(const char* name, const char* type, const char* shape,
+           const std::vector<T>& values) {
+    const size_t start = data_.size();
+    data_.append(reinterpret_cast<const char*>(values.data()),
+                 values.size() * sizeof(T));
+    entries_.push_back(absl::StrCat(
+        "\"", name, R"(":{"dtype":")", type, R"(","shape":)", shape,
+        R"(,"data_offsets":[)", start, ",", data_.size(), "]}"));
+  }
+  std::string Bytes() const {
+    const std::string header = "{" + absl::StrJoin(entries_, ",") + "}";
+    const uint64_t length = header.size();
+    return std::string(reinterpret_cast<const char*>(&length), sizeof length) +
+           header + data_;
+  }
+
+ private:
+  std::vector<std::string> entries_;
+  std::string data_;
+};
 
 // Runs the kiln binary in an empty folder of the test's own.
 class KilnTest : public testing::Test {

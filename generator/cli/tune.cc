@@ -45,14 +45,15 @@ constexpr char kLogHeading[] =
     "elapsed\ttask\ttarget\tkept\ttime\tparent\tpromise\tchange\tsteps\n";
 
 // The file for each target's records.
-absl::StatusOr<std::map<std::string, std::string>> Destinations(
-    const Flags& flags) {
+using Destinations = std::map<std::string, std::string>;
+
+absl::StatusOr<Destinations> FindDestinations(const Flags& flags) {
   const std::vector<std::string>& databases = flags.job.databases;
   if (databases.empty() && flags.out.empty()) {
     return absl::InvalidArgumentError(
         "`kiln tune` needs --database=FILE or --out=FOLDER");
   }
-  std::map<std::string, std::string> paths;
+  Destinations paths;
   ABSL_ASSIGN_OR_RETURN(const std::vector<Target> targets,
                         Target::ParseAll(flags.job.targets));
   for (const Target& target : targets) {
@@ -81,9 +82,9 @@ std::string LogLine(const Timing& timing, absl::Duration elapsed) {
 
 // Stores the records that other runs found, as a search here would.
 absl::Status Import(const Invocation& invocation,
-                    const std::map<std::string, std::string>& destinations) {
+                    const Destinations& destinations) {
   Database found;
-  for (const std::string& path : invocation.flags.imports) {
+  for (const std::string& path : invocation.flags.imported_records) {
     ABSL_ASSIGN_OR_RETURN(const Database part, Database::Read(path));
     for (const Record* record : part.records()) found.Merge(*record);
   }
@@ -144,16 +145,13 @@ void PrintReport(std::ostream& out, const TuneReport& report) {
   if (report.interrupted) out << "interrupted; what was found is saved\n";
 }
 
-}  // namespace
-
-absl::Status TuneCommand(const Invocation& invocation) {
-  const Flags& flags = invocation.flags;
+absl::StatusOr<TuneOptions> OptionsFrom(const Flags& flags, absl::Time start) {
   TuneOptions options;
-  const absl::Time start = absl::Now();
   options.deadline =
       start + absl::Seconds(flags.seconds.value_or(kDefaultSeconds));
   if (!flags.task.empty()) {
-    ABSL_ASSIGN_OR_RETURN(options.tasks, Pattern::Create(flags.task));
+    ABSL_ASSIGN_OR_RETURN(options.tasks, Pattern::Create(flags.task),
+                          _.SetPrepend() << "--task: ");
   }
   options.shard = flags.shard;
   options.shards = flags.shards;
@@ -161,22 +159,68 @@ absl::Status TuneCommand(const Invocation& invocation) {
   options.runner = flags.runner;
   options.threads = flags.threads.value_or(0);
   options.tools = flags.library.tools;
+  return options;
+}
 
-  // The files that it writes are read last, and need not exist yet.
-  ABSL_ASSIGN_OR_RETURN(const auto destinations, Destinations(flags));
-  if (!flags.imports.empty()) return Import(invocation, destinations);
-  JobOptions inputs = invocation.job_options();
+// A search would be wasted if what it finds could not be kept.
+absl::Status CheckOutputs(const Invocation& invocation,
+                          const Destinations& destinations) {
+  const std::string& log = invocation.flags.log;
+  std::error_code ignored;
   for (const auto& [target, path] : destinations) {
-    std::erase(inputs.databases, path);
-    if (std::error_code error; fs::exists(path, error)) {
-      inputs.databases.push_back(path);
+    ABSL_RETURN_IF_ERROR(CheckWritable(path));
+    if (!log.empty() &&
+        fs::weakly_canonical(fs::absolute(log, ignored), ignored) ==
+            fs::weakly_canonical(fs::absolute(path, ignored), ignored)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          log, ": error: it cannot hold both the log and the records"));
     }
   }
-  ABSL_ASSIGN_OR_RETURN(Job job, Job::Open(inputs));
-  ABSL_RETURN_IF_ERROR(CheckSizes(flags.sizes, job.functions));
-  Invocation lenient = invocation;
-  lenient.flags.require_records = false;
-  ABSL_RETURN_IF_ERROR(lenient.Review(job));
+  return log.empty() ? absl::OkStatus() : invocation.CheckOutput(log);
+}
+
+// The files that tuning writes are read last, and need not exist yet.
+absl::StatusOr<Job> OpenForTuning(Invocation invocation,
+                                  const Destinations& destinations) {
+  std::vector<std::string>& databases = invocation.flags.job.databases;
+  for (const auto& [target, path] : destinations) {
+    std::erase(databases, path);
+    if (std::error_code error; fs::exists(path, error)) {
+      databases.push_back(path);
+    }
+  }
+  invocation.flags.require_records = false;
+  ABSL_ASSIGN_OR_RETURN(Job job, invocation.OpenJob());
+  ABSL_RETURN_IF_ERROR(CheckSizes(invocation.flags.sizes, job.functions));
+  return job;
+}
+
+// Fails if the flags left the search with nothing to do.
+absl::Status CheckSearched(const Flags& flags, const Job& job,
+                           const TuneReport& report) {
+  if (report.skipped_targets.size() == job.targets.size()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the measuring machine cannot run ",
+                     absl::StrJoin(report.skipped_targets, " or "),
+                     "; --runner measures on another"));
+  }
+  if (report.tasks.empty() && !flags.task.empty() && flags.shards == 1) {
+    return absl::InvalidArgumentError("--task matches no task");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status TuneCommand(const Invocation& invocation) {
+  const Flags& flags = invocation.flags;
+  const absl::Time start = absl::Now();
+  ABSL_ASSIGN_OR_RETURN(TuneOptions options, OptionsFrom(flags, start));
+  ABSL_ASSIGN_OR_RETURN(const Destinations destinations,
+                        FindDestinations(flags));
+  if (!flags.imported_records.empty()) return Import(invocation, destinations);
+  ABSL_RETURN_IF_ERROR(CheckOutputs(invocation, destinations));
+  ABSL_ASSIGN_OR_RETURN(Job job, OpenForTuning(invocation, destinations));
 
   std::set<std::string> seen;
   for (const Target& target : job.targets) {
@@ -193,17 +237,11 @@ absl::Status TuneCommand(const Invocation& invocation) {
         path, [&](Database& database) { database.Supersede(record, seen); });
   };
   std::string log = kLogHeading;
-  const auto write_log = [&] {
-    return flags.log.empty() ? absl::OkStatus()
-                             : WriteFiles({{flags.log, log}});
-  };
   if (!flags.log.empty()) {
     options.log = [&](const Timing& timing) {
       log += LogLine(timing, absl::Now() - start);
     };
   }
-  // A path that cannot be written shows before the search, not after it.
-  ABSL_RETURN_IF_ERROR(write_log());
   if (isatty(STDERR_FILENO) != 0) {
     options.progress = [&](const std::string& line) {
       invocation.err << "\r\x1b[K" << line.substr(0, kProgressWidth);
@@ -212,22 +250,14 @@ absl::Status TuneCommand(const Invocation& invocation) {
   const absl::StatusOr<TuneReport> report = Tune(job, options);
   options.progress("");
   ABSL_RETURN_IF_ERROR(report.status());
-  if (report->skipped_targets.size() == job.targets.size()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the measuring machine cannot run ",
-                     absl::StrJoin(report->skipped_targets, " or "),
-                     "; --runner measures on another"));
-  }
-  if (report->tasks.empty() && !flags.task.empty() && flags.shards == 1) {
-    return absl::InvalidArgumentError("--task matches no task");
-  }
+  ABSL_RETURN_IF_ERROR(CheckSearched(flags, job, *report));
   PrintReport(invocation.out, *report);
   for (const std::string& path : written) {
     const bool listed = std::ranges::count(flags.job.databases, path) > 0;
     invocation.out << "wrote " << path
                    << (listed ? "\n" : "; list it in `databases` to use it\n");
   }
-  ABSL_RETURN_IF_ERROR(write_log());
+  if (!flags.log.empty()) ABSL_RETURN_IF_ERROR(WriteFiles({{flags.log, log}}));
   if (std::ranges::none_of(report->tasks, &TunedTask::failed)) {
     return absl::OkStatus();
   }

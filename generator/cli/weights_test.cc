@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "generator/cli/test_fixture.h"
 #include "gtest/gtest.h"
@@ -14,30 +13,6 @@ namespace kiln {
 namespace {
 
 using Weights = KilnTest;
-
-class Safetensors {
- public:
-  template <typename T>
-  void Add(const char* name, const char* type, const char* shape,
-           const std::vector<T>& values) {
-    const size_t start = data_.size();
-    data_.append(reinterpret_cast<const char*>(values.data()),
-                 values.size() * sizeof(T));
-    entries_.push_back(absl::StrCat(
-        "\"", name, R"(":{"dtype":")", type, R"(","shape":)", shape,
-        R"(,"data_offsets":[)", start, ",", data_.size(), "]}"));
-  }
-  std::string Bytes() const {
-    const std::string header = "{" + absl::StrJoin(entries_, ",") + "}";
-    const uint64_t length = header.size();
-    return std::string(reinterpret_cast<const char*>(&length), sizeof length) +
-           header + data_;
-  }
-
- private:
-  std::vector<std::string> entries_;
-  std::string data_;
-};
 
 // With `special`, each has values that some pass would take advantage of.
 std::string SampleWeights(bool special) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <ranges>
 #include <set>
@@ -211,7 +212,11 @@ void Scheduler::ChooseByRules(const Task& task, const Target& target,
     choice.steps = space->write(first).schedule;
     return;
   }
-  const auto [it, added] = defaults_.try_emplace({target.name(), choice.key});
+  // A key is blind to the rules that stages name, but a default is not.
+  std::vector<std::string> rules(task.stages.size());
+  absl::c_transform(task.stages, rules.begin(), std::mem_fn(&Stage::rule));
+  const auto [it, added] =
+      defaults_.try_emplace({target.name(), choice.key, std::move(rules)});
   if (added) it->second = target.Candidates(task, 1).front().schedule;
   choice.steps = it->second;
   for (const Stage& stage : task.stages) {
@@ -297,7 +302,7 @@ std::string Scheduler::DatabaseOf(const Target& target) const {
 }
 
 absl::Status Scheduler::RequireRecords(std::span<const Target> targets,
-                                       std::string_view tune_command) const {
+                                       TuneCommandFor tune_command) const {
   const bool any = absl::c_any_of(targets, [&](const Target& target) {
     return !DatabaseOf(target).empty();
   });
@@ -311,8 +316,7 @@ absl::Status Scheduler::RequireRecords(std::span<const Target> targets,
     for (const std::string& task : tasks->second) {
       absl::StrAppend(&message, "\n  ", task);
     }
-    absl::StrAppend(&message, "\nto tune them: ", tune_command,
-                    " --target=", target.name(), " --database=", path);
+    absl::StrAppend(&message, "\nto tune them: ", tune_command(target, path));
   }
   if (any && message.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(

@@ -8,9 +8,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "generator/compile/target.h"
@@ -66,10 +68,11 @@ class Scheduler {
   // Fails if a pinned schedule for one of the targets matched no task.
   absl::Status CheckPins(std::span<const Target> targets) const;
   // Fails unless some target has a database, and each such target has a record
-  // for every task that is not pinned. `tune_command` lacks only --target and
-  // --database.
+  // for every task that is not pinned. The message quotes `tune_command`.
+  using TuneCommandFor = absl::FunctionRef<std::string(
+      const Target& target, const std::string& database)>;
   absl::Status RequireRecords(std::span<const Target> targets,
-                              std::string_view tune_command) const;
+                              TuneCommandFor tune_command) const;
   // A line for each schedule, rule, record or `@schedule_rule` that had no
   // effect.
   std::vector<std::string> Warnings(std::span<const Target> targets) const;
@@ -94,8 +97,11 @@ class Scheduler {
   std::vector<DatabaseFile> databases_;
   std::vector<Entry> entries_;
 
-  // By target and key.
-  std::map<std::pair<std::string_view, std::string>, Schedule> defaults_;
+  // By target, key and the rule that each stage names.
+  std::map<std::tuple<std::string_view, std::string, std::vector<std::string>>,
+           Schedule>
+      defaults_;
+  // Targets and keys.
   std::set<std::pair<std::string_view, std::string>> asked_;
   // By target: the names of the tasks with neither a record nor a pin.
   std::map<std::string_view, std::set<std::string>> uncovered_;

@@ -35,13 +35,31 @@ absl::Status Failure(const std::string& path, std::string_view verb,
       error, absl::StrCat(path, ": error: cannot ", verb, " it"));
 }
 
-// Where `path` leads, so that writing through a link keeps the link. Its folder
-// exists afterwards.
+// Where `path` leads, so that writing through a link keeps the link. Nothing
+// but a regular file may be there.
 absl::StatusOr<fs::path> Resolve(const std::string& path) {
   std::error_code error;
+  const fs::file_status old = fs::status(path, error);
+  if (path.ends_with('/') || (fs::exists(old) && !fs::is_regular_file(old))) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(path, ": error: it is not a regular file"));
+  }
+  if (!fs::status_known(old)) return Failure(path, "write", error.value());
   fs::path resolved = fs::absolute(path, error);
+  // weakly_canonical stops at a link to a file that is yet to be made.
+  for (std::error_code absent; !error && fs::is_symlink(resolved, absent);) {
+    resolved = resolved.parent_path() / fs::read_symlink(resolved, error);
+  }
   if (!error) resolved = fs::weakly_canonical(resolved, error);
-  if (!error) fs::create_directories(resolved.parent_path(), error);
+  if (error) return Failure(path, "write", error.value());
+  return resolved;
+}
+
+// Also makes its folder.
+absl::StatusOr<fs::path> Prepare(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(fs::path resolved, Resolve(path));
+  std::error_code error;
+  fs::create_directories(resolved.parent_path(), error);
   if (error) return Failure(path, "write", error.value());
   return resolved;
 }
@@ -114,6 +132,16 @@ absl::Status ForEachLine(
   }
 }
 
+absl::Status CheckWritable(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const fs::path target, Resolve(path));
+  fs::path folder = target.parent_path();
+  for (std::error_code error; !fs::exists(folder, error) && !error;) {
+    folder = folder.parent_path();
+  }
+  if (access((folder / ".").c_str(), W_OK) != 0) return Failure(path, "write");
+  return absl::OkStatus();
+}
+
 absl::Status WriteFiles(
     const std::vector<std::pair<std::string, std::string>>& files) {
   std::vector<std::pair<fs::path, fs::path>> moves;
@@ -121,16 +149,12 @@ absl::Status WriteFiles(
     for (const auto& [draft, target] : moves) unlink(draft.c_str());
   };
   for (const auto& [path, contents] : files) {
-    ABSL_ASSIGN_OR_RETURN(const fs::path target, Resolve(path));
-    std::error_code ignored;
-    const fs::file_status old = fs::status(target, ignored);
-    if (fs::exists(old) && !fs::is_regular_file(old)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(path, ": error: it is not a regular file"));
-    }
+    ABSL_ASSIGN_OR_RETURN(const fs::path target, Prepare(path));
     const fs::path draft = absl::StrCat(target.string(), ".", getpid(), ".tmp");
     moves.emplace_back(draft, target);
     if (!WriteDurably(draft, contents)) return Failure(path, "write");
+    std::error_code ignored;
+    const fs::file_status old = fs::status(target, ignored);
     if (fs::exists(old)) fs::permissions(draft, old.permissions(), ignored);
   }
   for (const auto& [draft, target] : moves) {
@@ -146,7 +170,7 @@ absl::Status UpdateFile(
     absl::FunctionRef<absl::StatusOr<std::string>(const std::string&)> change) {
   // The lock is on the folder: the file is replaced, and a lock file would be
   // litter in a source tree.
-  ABSL_ASSIGN_OR_RETURN(const fs::path target, Resolve(path));
+  ABSL_ASSIGN_OR_RETURN(const fs::path target, Prepare(path));
   const int folder = open(target.parent_path().c_str(), O_RDONLY | O_CLOEXEC);
   if (folder < 0) return Failure(path, "lock");
   const absl::Cleanup closer = [&] { close(folder); };

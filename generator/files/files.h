@@ -29,6 +29,10 @@ absl::Status ForEachLine(
     std::string_view text,
     absl::FunctionRef<absl::Status(int number, std::string_view line)> visit);
 
+// Fails if WriteFiles is bound to, because of what is at `path` or above it.
+// It changes nothing.
+absl::Status CheckWritable(const std::string& path);
+
 // Writes pairs of a path and its contents, making folders as needed. No file is
 // replaced until all are on disk, and none is ever seen half-written.
 absl::Status WriteFiles(

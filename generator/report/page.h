@@ -8,7 +8,8 @@
 
 namespace kiln {
 
-// One HTML page, which needs no other file and has no script.
+// One HTML page, which needs no other file and has no script. There must be at
+// least one function.
 std::string ReportPage(const std::vector<FunctionReport>& functions);
 
 }  // namespace kiln

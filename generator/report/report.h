@@ -8,37 +8,42 @@
 #include <string>
 #include <vector>
 
-#include "generator/compile/scheduler.h"
-#include "generator/compile/target.h"
-#include "generator/compile/task_graph.h"
-#include "ir/program.h"
-#include "ir/visit.h"
-
 namespace kiln {
 
-struct StageReport {
+// An input of a task, or one of its stages.
+struct TensorReport {
   std::string name;
-  std::string kind;  // "product", "reduction", "map" or "other"
+  std::string position;  // its positional name
+  std::string type;
+  // "input", "weights", "product", "reduction", "map" or "other".
+  std::string kind;
+  std::string place = {};              // where the schedule computes a stage
+  std::vector<size_t> producers = {};  // the earlier tensors that it reads
+
+  bool computed() const { return !place.empty(); }
 };
 
+// A task, a call of an extern, or a copy.
 struct TaskReport {
-  std::string name;
-  std::string key;
-  std::string source;  // as the manifest has it
-  std::string reason;  // why that is the source
-  std::vector<StageReport> stages = {};
+  std::string name;                    // without its function's
+  std::string source;                  // as the manifest has it, or "copy"
+  std::string reason;                  // why that is the source
+  std::string result = {};             // the type of its last result
   std::vector<size_t> producers = {};  // earlier tasks whose results it reads
+
+  // These are empty but for a real task.
+  std::string key = {};
+  std::vector<TensorReport> tensors = {};
   std::string definition = {};
   std::string schedule = {};
   std::string loops = {};
   size_t code_of = 0;  // the first task with the same code, which has `loops`
 
-  // For one run of it. The bytes are its inputs, weights and outputs.
+  // The rest are for one call of the function, and so for all of its `runs`.
+  int64_t runs = 1;
   double flops = 0;
   double bytes = 0;
-  // In one call of the function, if that was timed.
-  double seconds = 0;
-  int64_t runs = 0;
+  double seconds = 0;  // 0 if it was not timed
 };
 
 // A part of the workspace, and the tasks between which it is in use.
@@ -48,28 +53,37 @@ struct Occupancy {
   int64_t bytes = 0;
   size_t first = 0;
   size_t last = 0;
+  bool temporary = false;  // it is the task's own, and holds no result
+};
+
+// What a large product and a large copy reach on the machine that measured.
+struct Roof {
+  double flops_per_second = 0;
+  double bytes_per_second = 0;
 };
 
 struct FunctionReport {
   std::string name;
   std::string target;
-  std::vector<TaskReport> tasks = {};
+  std::vector<TaskReport> tasks = {};  // as TimeActions lists them
   std::vector<Occupancy> workspace = {};
   int64_t shared_bytes = 0;
   int64_t slot_bytes = 0;
   int slots = 0;
+  int64_t constant_bytes = 0;
+  std::string tune_command = {};
 
-  double seconds = 0;      // 0 if it was not timed
-  std::string conditions;  // of the timing, or why there was none
-  // What a large product and a large copy reach on the same machine.
-  double flops_per_second = 0;
-  double bytes_per_second = 0;
+  double seconds = 0;           // 0 if it was not timed
+  std::string conditions = {};  // of the timing, or why there was none
+  Roof roof = {};
+
+  // The sum of one figure over the tasks.
+  double Total(double TaskReport::* figure) const {
+    double total = 0;
+    for (const TaskReport& task : tasks) total += task.*figure;
+    return total;
+  }
 };
-
-// All but the times. `program` was compiled from `graph` by `scheduler`.
-FunctionReport Describe(const TaskGraph& graph, const Program& program,
-                        const Target& target, Scheduler& scheduler,
-                        const Substitution& sizes);
 
 }  // namespace kiln
 

@@ -23,11 +23,7 @@
 #include "ir/dtype.h"
 #include "ir/expr.h"
 #include "ir/graph.h"
-#include "ir/index.h"
 #include "ir/program.h"
-#include "ir/stage.h"
-#include "ir/task.h"
-#include "ir/visit.h"
 #include "runtime/kiln_abi.h"
 
 namespace kiln {
@@ -87,17 +83,6 @@ void AddLaps(const std::vector<Action>& actions, int marks,
   }
 }
 
-double CountPoints(const Task& task, const Stage& stage,
-                   const Substitution& sizes) {
-  const Substitution values =
-      Zip(task.sizes, Substitute(task.outer_sizes, sizes));
-  double points = 1;
-  for (const Expr var : stage.vars()) {
-    points *= static_cast<double>(Bound(Substitute(var.arg(0), values)));
-  }
-  return points;
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<ActionTime>> TimeActions(
@@ -136,28 +121,6 @@ absl::StatusOr<std::vector<ActionTime>> TimeActions(
         std::max(0.0, time.seconds - overhead * static_cast<double>(time.runs));
   }
   return best;
-}
-
-double CountPoints(const Task& task, const Substitution& sizes) {
-  double points = 0;
-  for (const Stage& stage : task.stages) {
-    points += CountPoints(task, stage, sizes);
-  }
-  return points;
-}
-
-double CountFlops(const Task& task, const Substitution& sizes) {
-  double flops = 0;
-  for (const Stage& stage : task.stages) {
-    if (stage.kind != StageKind::kReduce) continue;
-    Expr value = stage.values[0];
-    while (value.Is(Op::kSelect)) value = value.arg(1);
-    if (value.Is(Op::kMul) &&
-        stage.combiner == Combiner::Of(Op::kAdd, value.type())) {
-      flops += 2 * CountPoints(task, stage, sizes);
-    }
-  }
-  return flops;
 }
 
 std::string FormatSeconds(double seconds) {

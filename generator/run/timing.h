@@ -11,8 +11,6 @@
 #include "generator/worker/harness.h"
 #include "ir/graph.h"
 #include "ir/program.h"
-#include "ir/task.h"
-#include "ir/visit.h"
 #include "runtime/kiln_abi.h"
 
 namespace kiln {
@@ -25,17 +23,12 @@ struct ActionTime {
 
 // Times each action of `program`, which was built from `function`, in its
 // place: it finds the caches as the earlier actions left them. On a GPU each is
-// waited for, so its time includes its launch.
+// waited for, so its time includes its launch. The result has an entry for each
+// action but the repeats, in the order of VisitActions.
 absl::StatusOr<std::vector<ActionTime>> TimeActions(
     const Function& function, Program program, const Target& target,
     LoadOptions options, Harness& harness, const kiln_context* context,
     double budget);
-
-// The points that the task's stages visit. `sizes` are the function's, and
-// those that it lacks are at their bounds.
-double CountPoints(const Task& task, const Substitution& sizes = {});
-// Two for each point of a sum of products.
-double CountFlops(const Task& task, const Substitution& sizes = {});
 
 // "12.3 us".
 std::string FormatSeconds(double seconds);

@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
-#include "generator/run/timing.h"
+#include "generator/run/work.h"
 #include "ir/array.h"
 #include "ir/expr.h"
 #include "ir/index.h"

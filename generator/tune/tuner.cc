@@ -27,7 +27,7 @@
 #include "generator/compile/target.h"
 #include "generator/database/record.h"
 #include "generator/run/executable.h"
-#include "generator/run/timing.h"
+#include "generator/run/work.h"
 #include "generator/tune/builders.h"
 #include "generator/tune/measurer.h"
 #include "generator/tune/process.h"

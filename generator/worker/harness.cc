@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
+#include <new>
 #include <random>
 #include <span>
 #include <string>
@@ -21,7 +22,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Role = CallData::Role;
 
-constexpr size_t kLineBytes = 64;
+constexpr size_t kCacheLineBytes = std::hardware_constructive_interference_size;
 constexpr size_t kPageBytes = 4096;
 constexpr size_t kGuardBytes = 512;
 // NaN in every floating-point type.
@@ -46,7 +47,7 @@ void Touch(std::span<const std::byte> bytes, const kiln_context* context) {
   Work work = {bytes.data(), bytes.size() / threads};
   const auto read = [](void* closure, int32_t slot) {
     const auto [data, share] = *static_cast<Work*>(closure);
-    for (size_t i = 0; i < share; i += kLineBytes) {
+    for (size_t i = 0; i < share; i += kCacheLineBytes) {
       [[maybe_unused]] const std::byte byte = data[slot * share + i];
     }
   };
@@ -80,13 +81,14 @@ Harness::Region Harness::NewRegion(size_t bytes, size_t offset) {
   // Buffers that lie alike in their pages contend for the same cache sets, so
   // no two harnesses place them alike.
   thread_local std::minstd_rand random;
-  if (!data_.gpu) offset += random() % (kPageBytes / kLineBytes) * kLineBytes;
+  if (!data_.gpu)
+    offset += random() % (kPageBytes / kCacheLineBytes) * kCacheLineBytes;
   Region region;
-  region.memory.resize(kLineBytes + 2 * kGuardBytes + offset + bytes);
+  region.memory.resize(kCacheLineBytes + 2 * kGuardBytes + offset + bytes);
   // The GPU's copy starts on a line by itself.
   const auto address = reinterpret_cast<uintptr_t>(region.memory.data());
   const size_t start =
-      (data_.gpu ? 0 : -address % kLineBytes) + kGuardBytes + offset;
+      (data_.gpu ? 0 : -address % kCacheLineBytes) + kGuardBytes + offset;
   region.part = std::span(region.memory).subspan(start, bytes);
   region.pointer = region.part.data();
   if (data_.gpu) {
