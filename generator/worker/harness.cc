@@ -7,13 +7,13 @@
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
-#include <new>
 #include <random>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "generator/worker/gpu.h"
+#include "ir/cache_line.h"
 #include "runtime/kiln_abi.h"
 
 namespace kiln {
@@ -22,7 +22,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Role = CallData::Role;
 
-constexpr size_t kCacheLineBytes = std::hardware_constructive_interference_size;
 constexpr size_t kPageBytes = 4096;
 constexpr size_t kGuardBytes = 512;
 // NaN in every floating-point type.

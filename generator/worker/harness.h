@@ -1,7 +1,7 @@
 #ifndef KILN_GENERATOR_WORKER_HARNESS_H_
 #define KILN_GENERATOR_WORKER_HARNESS_H_
 
-// Calls and times machine code. Like everything in this folder it needs only
+// Calls and times machine code. Like everything in this folder it links only
 // the standard library and the runtime, so it builds for any board.
 
 #include <cstddef>
