@@ -110,7 +110,6 @@ absl::StatusOr<Kernel> Lower(const Task& task, const Schedule& schedule,
   VectorFacts facts = {notes.accumulators, {}};
   for (const auto& [name, values] : constants) {
     if (HasSafePairs(values)) facts.safe_pairs.insert(name);
-    facts.constants.insert(name);
   }
   facts.reads_between_lanes = !options.gpu;
   // What lies past a bound from data is never read.

@@ -301,7 +301,7 @@ class Vectorizer {
   }
 
   // One contiguous access for loads of neighbouring elements. Zeros may follow
-  // them where a tile ends: a scalar's access is then shorter, while a constant
+  // them where a tile ends: a scalar's access is then shorter, while a vector
   // is read on, to be multiplied by the other operand's zeros.
   std::optional<Access> Adjacent(std::vector<Expr> loads, bool read_on) const {
     const int n = static_cast<int>(loads.size());
@@ -323,9 +323,9 @@ class Vectorizer {
     run.active *= scalar ? present : n;
     if (scalar) return run;
     run = Whole(run);
-    const bool can_read_on =
-        read_on && facts_.constants.contains(run.buffer) &&
-        Bound(run.index) + run.lanes <= facts_.own_lengths.at(run.buffer);
+    const auto length = facts_.own_lengths.find(run.buffer);
+    const bool can_read_on = read_on && length != facts_.own_lengths.end() &&
+                             Bound(run.index) + run.lanes <= length->second;
     return present == n || can_read_on ? std::optional(run) : std::nullopt;
   }
 

@@ -21,7 +21,6 @@ struct VectorFacts {
   // The lengths of the buffers that no other thread writes. A short vector of
   // one is loaded whole where that stays inside it.
   std::map<std::string, int64_t> own_lengths = {};
-  std::set<std::string> constants = {};
   // Whether a load may also take the elements between those that lanes want.
   bool reads_between_lanes = false;
 };

@@ -117,7 +117,9 @@ class FoldRule {
   bool ShouldPack(const Stream& read, int v) const {
     if (!CanPack(s_, read, v)) return false;
     if (read.constant) return true;
-    if (read.strides[v] != 1) return Reuse(read) >= 2;
+    // A dot product needs the terms of each lane side by side.
+    if (read.strides[v] != 1 || (s_.is_dot && v < s_.axes))
+      return Reuse(read) >= 2;
     // Rows far apart crowd into a few cache sets and defeat the prefetchers.
     double spread = 0;
     for (int k = s_.axes; k < s_.size(); ++k) {
