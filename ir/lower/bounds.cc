@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "ir/index.h"
 #include "ir/lower/box_code.h"
 #include "ir/lower/live.h"
+#include "ir/lower/slide.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -18,45 +20,6 @@ namespace {
 constexpr int64_t kMostRegisterBytes = 8192;
 constexpr int64_t kMostLanes = 256;
 constexpr int64_t kMostUnrolled = 4096;
-
-using Box = std::vector<Span>;
-
-// An upper bound that sees through minima and maxima, where interval
-// arithmetic would lose that the two ends of a span move together.
-int64_t TightBound(Expr e, int depth = 6) {
-  const std::vector<Term> terms = ToLinear(e).terms;
-  if (depth == 0) return Bound(e);
-  const auto inner = [&](Expr x) { return TightBound(x, depth - 1); };
-  // A choice that the bound must allow for comes before one that it may pick.
-  for (const bool picks : {false, true}) {
-    for (const auto& [atom, factor] : terms) {
-      if ((!atom.Is(Op::kMin) && !atom.Is(Op::kMax)) ||
-          (atom.Is(Op::kMin) == (factor > 0)) != picks) {
-        continue;
-      }
-      const int64_t a = inner(e + (atom.arg(0) - atom) * factor);
-      const int64_t b = inner(e + (atom.arg(1) - atom) * factor);
-      return std::min(Bound(e), picks ? std::min(a, b) : std::max(a, b));
-    }
-  }
-  for (const auto& [high, factor] : terms) {
-    for (const auto& [low, other] : terms) {
-      if (factor <= 0 || other != -factor || !high.Is(Op::kFloorDiv) ||
-          !low.Is(Op::kFloorDiv) || high.arg(1) != low.arg(1) ||
-          high.arg(1).AsInt().value_or(0) <= 0) {
-        continue;
-      }
-      const int64_t gap =
-          CeilDiv(inner(high.arg(0) - low.arg(0)), high.arg(1).integer());
-      return std::min(Bound(e), inner(e + (low - high + gap) * factor));
-    }
-  }
-  return Bound(e);
-}
-
-int64_t Length(const Span& span) {
-  return std::max<int64_t>(TightBound(span.max - span.min + 1), 0);
-}
 
 Box WholeBox(const Stage& stage) {
   Box box;
@@ -138,9 +101,15 @@ class Inference {
     return readers;
   }
 
-  Box Demand(const PlannedStage& stage, size_t levels, bool all_threads) const {
+  // With `steady`, a reader that slides needs all of its steady rows.
+  Box Demand(const PlannedStage& stage, size_t levels, bool all_threads,
+             bool steady = false) const {
     std::optional<Box> box;
     for (const Nest* reader : Readers(stage)) {
+      if (const auto it = steady_.find(reader->planned);
+          steady && it != steady_.end()) {
+        reader = &it->second;
+      }
       AddDemand(*reader, stage.stage.results, levels, all_threads, box);
     }
     if (stage.stage.kind == StageKind::kScan) {
@@ -237,40 +206,26 @@ class Inference {
     return path;
   }
 
-  // If each turn of `loop` needs a box that moves forward along one axis, keeps
-  // the rows that it shares with the turn before, and narrows `box` to the
-  // rest.
-  static void Slide(const Level& loop, Box& box, Window& window) {
-    const Expr v = loop.var;
-    const auto moves = [&](const Span& s) {
-      return Uses(s.min, v) || Uses(s.max, v);
-    };
-    if (loop.kind != LoopKind::kSerial || !loop.lets.empty() ||
-        std::ranges::count_if(box, moves) != 1) {
-      return;
-    }
-    Span& span = *std::ranges::find_if(box, moves);
-    const auto at = [&](Expr e, Expr turn) {
-      return Substitute(e, {{v, turn}});
-    };
-    if (!ProveLe(span.min, at(span.min, v + 1))) return;
-    // An end that stands still has been reached for good, so only the end that
-    // moves says where the turn before stopped.
-    Expr moving = Min(span.max, Bound(span.max));
-    while (moving.Is(Op::kMin) &&
-           Uses(moving.arg(0), v) != Uses(moving.arg(1), v)) {
-      moving = moving.arg(Uses(moving.arg(0), v) ? 0 : 1);
-    }
-    const std::optional<Expr> step = StrideOf(moving, v);
-    if (!step || step->AsInt().value_or(0) <= 0) return;
-    const Expr next = moving - *step + 1;
-    const int64_t overlap = TightBound(at(next - span.min, Index(0)));
-    const int64_t length = std::max(Length(span), overlap + step->integer());
-    if (overlap <= 0 || length > window.extent[&span - box.data()]) return;
-    window.folded_axis = static_cast<int>(&span - box.data());
-    window.extent[window.folded_axis] = length;
-    // The first turn starts `overlap` earlier.
-    span.min = Min(next, next + (v - 1) * overlap);
+  // Narrows `box` to the rows that the turn before has not computed, and folds
+  // `window`, which holds what all turns need, to those that must be kept.
+  bool TryToSlide(const PlannedStage& stage, const std::vector<Level>& path,
+                  Box& box, Window& window) {
+    Box needed = Demand(stage, path.size(), stage.memory == Memory::kShared,
+                        /*steady=*/true);
+    const std::optional<Slide> slide = SlideOf(path.back(), needed);
+    if (!slide || slide->rows > window.extent[slide->axis]) return false;
+    const int axis = slide->axis;
+    window = WindowOf(needed);
+    window.folded_axis = axis;
+    window.extent[axis] = slide->rows;
+
+    Region steady = RegionOf(stage, needed);
+    steady.first[axis] = slide->steady.min;
+    steady.extent[axis] = Index(Length(slide->steady));
+    steady_[&stage] = BuildNest(plan_, stage, path, std::move(steady));
+    box = std::move(needed);
+    box[axis] = slide->fresh;
+    return true;
   }
 
   Memory DefaultMemory(const PlannedStage& stage,
@@ -307,7 +262,9 @@ class Inference {
     Box box = Demand(stage, path.size(), shared);
     Window window = WindowOf(Demand(stage, outside.size(), shared));
     if (outside.size() < path.size() && stage.stage.kind != StageKind::kScan) {
-      Slide(path.back(), box, window);
+      // Rows that no later turn reuses need no room of their own.
+      if (!TryToSlide(stage, path, box, window) && !plan_.gpu)
+        window = WindowOf(box);
     }
     PadWindow(stage, window);
     const Memory memory =
@@ -421,6 +378,8 @@ class Inference {
   bool shorten_;
   std::deque<BoundStage> stages_;
   StorageMap storage_;
+  // For each stage that slides, its nest over Slide::steady.
+  std::map<const PlannedStage*, Nest> steady_;
 };
 
 }  // namespace

@@ -181,7 +181,8 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
   const auto guards =
       static_cast<double>(std::ranges::count_if(s.reads, &Stream::guarded));
   // So has each read that is clamped, as at the edge of an image.
-  const double clamps = is_free && IsClamped(s.reads[0]) ? 1 : 0;
+  const auto clamps = static_cast<double>(std::ranges::count_if(
+      s.reads, [&](const Stream& read) { return !plan.gpu && read.local && IsClamped(read); }));
   const double cost = s.result_ops + loads + guards + clamps;
   return pads || uses * cost <= cost + 2 + uses;
 }
