@@ -133,15 +133,21 @@ def quantize(path: Path) -> onnx.ModelProto:
 
 def foreign_answers(model: onnx.ModelProto) -> onnx_graph.Tensors:
     """For a model that PyTorch cannot run: ONNX Runtime's answers, with no fused kernels."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    names = [value.name for value in model.graph.output]
-    answers = dict(zip(names, session.run(None, onnx_graph.inputs(model)), strict=True))
+    names, levels = [y.name for y in model.graph.output], onnxruntime.GraphOptimizationLevel
+
+    def run(level: object) -> list[np.ndarray]:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = level
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        return session.run(None, onnx_graph.inputs(model))
+
+    answers = dict(zip(names, run(levels.ORT_DISABLE_ALL), strict=True))
     last = next(node for node in model.graph.node if names[0] in node.output)
     if last.op_type == "DequantizeLinear":
-        # A value near a tie rounds either way, and later layers spread that.
-        answers[reference.SLACK] = 3.5 * translate.constants(model)[last.input[1]]
+        # A value near a tie rounds either way, and later layers spread that. How far shows in
+        # ONNX Runtime's own integer kernels.
+        spread = np.std(run(levels.ORT_ENABLE_ALL)[0] - answers[names[0]])
+        answers[reference.SLACK] = 1.5 * translate.constants(model)[last.input[1]] + 4 * spread
     return answers
 
 

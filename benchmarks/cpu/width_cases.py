@@ -310,7 +310,8 @@ def quantization(m: int, n: int, c: int, side: int) -> dict[str, Case]:
         int8_conv_1x1=quantized(nn.Conv2d(c, 4 * c, 1), half),
         int8_depthwise=quantized(nn.Conv2d(c, c, 3, padding=1, groups=c), image),
         int8_add=quantized(torch.add, x, x),
-        int8_average_pool=quantized(nn.AvgPool2d(2), image),
+        # The tool quantizes a pool only after another op.
+        int8_conv_pool=quantized(nn.Sequential(nn.Conv2d(c, c, 1), nn.AvgPool2d(2)), image),
     )
 
 
