@@ -27,16 +27,21 @@ def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def pool_sizes(threads: int) -> dict[str, str]:
+    """The environment that gives every library's pool that many threads."""
+    pools = "OMP", "MKL", "OPENBLAS", "TVM", "HL", "KILN"
+    return {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
+
+
 class Worker:
     """A contender's process. A request that fails, crashes it or hangs raises RuntimeError."""
 
     def __init__(self, name: str, python: str, threads: int, timeout: float) -> None:
         self.name, self.timeout = name, timeout
-        pools = {f"{x}_NUM_THREADS": str(threads) for x in ("OMP", "MKL", "OPENBLAS", "KILN")}
         # malloc keeps what is freed, so that peers which allocate results take no page faults.
         environment = (
             os.environ
-            | pools
+            | pool_sizes(threads)
             | dict(
                 MALLOC_MMAP_MAX_="0",
                 MALLOC_TRIM_THRESHOLD_=str(1 << 34),

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 
+import compilers
 import frameworks
 import libraries
 import onnx
@@ -22,6 +23,9 @@ PEERS: dict[str, type[Contender]] = dict(
     inductor=frameworks.Inductor,
     aoti=frameworks.AotInductor,
     jax=frameworks.Jax,
+    tvm=compilers.Tvm,
+    halide=compilers.Halide,
+    iree=compilers.Iree,
     mkl=libraries.Mkl,
     openblas=libraries.OpenBlas,
     onednn=libraries.OneDnn,

@@ -73,7 +73,8 @@ def aligned(array: np.ndarray) -> np.ndarray:
 
 def fastest(loop: Callable[[int], float], budget: float) -> float:
     """Least seconds per call seen within the budget; loop(n) makes n calls and returns seconds."""
-    loop(1)
+    if (first := loop(1)) > 1:  # beside which warming the caches makes no difference
+        return first
     calls = math.ceil(1e-4 / max(loop(1), 1e-8))
     end = time.perf_counter() + budget
     best = loop(calls)

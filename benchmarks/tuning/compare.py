@@ -9,7 +9,6 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
@@ -21,11 +20,10 @@ import onnx
 import onnx_graph
 import reference
 import timing
-import tvm
+import tvm_driver
 from contender import Settings
 from kiln_runner import Kiln
-from measure import SLOT, empty_model, log
-from onnx_graph import Tensors
+from measure import SLOT, empty_model, log, pool_sizes
 from report import figure
 
 WORKLOADS = ["dense_bias", "conv_3x3", "attention", "residual_layernorm", "mlp_elu", "matmul_6x6"]
@@ -33,21 +31,6 @@ KILN_SECONDS = [10, 120]
 TVM_SECONDS = 300
 # Where code and buffers lie moves a time by a few percent, so each result is loaded this often.
 COPIES = 7
-
-
-class TvmCall:
-    """A tuned library's function, called from TVM's own native loop."""
-
-    def __init__(self, library: Path, feeds: Tensors) -> None:
-        self.machine = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(library)), tvm.cpu())
-        self.inputs = [tvm.runtime.tensor(x) for x in feeds.values()]
-        self.machine.save_function("main", "bound", *self.inputs, include_return=False)
-
-    def loop(self, calls: int) -> float:
-        return calls * float(self.machine.time_evaluator("bound", tvm.cpu(), calls)().mean)
-
-    def results(self, poison: int) -> Sequence[np.ndarray]:
-        return [self.machine["main"](*self.inputs).numpy()]
 
 
 class Workload:
@@ -83,7 +66,7 @@ class Workload:
             )
             [(_, build)] = Kiln(settings).variants(model, str(self.path), feeds)
             self.calls[str(column)] = [build() for _ in range(COPIES)]
-        self.calls["tvm"] = [TvmCall(self.library, feeds) for _ in range(COPIES)]
+        self.calls["tvm"] = [tvm_driver.Call(self.library, feeds) for _ in range(COPIES)]
 
         expected = reference.evaluate(model, feeds)
         for column, [call, *_] in self.calls.items():
@@ -99,7 +82,9 @@ class Workload:
         empty, library = onnx.load(empty_model((len(feeds), 1), scratch).path), scratch / self.name
         untuned = metaschedule.ms.Database.create("memory")
         metaschedule.export(metaschedule.fused(empty), untuned, library.with_suffix(".so"))
-        self.calls["overhead"] = [TvmCall(library.with_suffix(".so"), onnx_graph.inputs(empty))]
+        self.calls["overhead"] = [
+            tvm_driver.Call(library.with_suffix(".so"), onnx_graph.inputs(empty))
+        ]
 
     def time(self, index: int) -> None:
         for column in np.random.default_rng(index).permutation(list(self.calls)):
@@ -139,7 +124,7 @@ def main() -> None:
     args = parser.parse_args()
 
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    os.environ.update({f"{pool}_NUM_THREADS": "1" for pool in ("KILN", "TVM", "OMP")})
+    os.environ.update(pool_sizes(1))
     make.write(args.directory / "models", None, args.only)
     workloads = [Workload(name, args.directory, args.kiln) for name in args.only]
     for workload in workloads:

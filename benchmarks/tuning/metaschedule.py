@@ -13,33 +13,21 @@ from pathlib import Path
 
 import onnx
 import tvm
+import tvm_driver
 from tvm import relax
 from tvm.ir.utils import derived_object
-from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.meta_schedule.builder import local_builder
 from tvm.support.popen_pool import PopenPoolExecutor
+from tvm_driver import host
 
 # Half of TVM's default, so that a few minutes on one core train the cost model several times.
 TRIALS_PER_BATCH = 32
 
 
-def host() -> tvm.target.Target:
-    cpu = tvm.target.codegen.llvm_get_system_cpu()
-    return tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": 1})
-
-
 def fused(model: onnx.ModelProto) -> tvm.IRModule:
-    """The steps of TVM's static_shape_tuning pipeline that come before the search."""
-    passes = [
-        relax.transform.DecomposeOpsForInference(),
-        relax.transform.CanonicalizeBindings(),
-        relax.get_pipeline("zero"),
-        relax.transform.DeadCodeElimination(),
-        relax.transform.AttachAttrLayoutFreeBuffers(),
-    ]
-    with host(), tvm.transform.PassContext(opt_level=3):
-        return tvm.transform.Sequential(passes)(from_onnx(model))
+    """The model's tasks, whose weights the search may lay out."""
+    return relax.transform.AttachAttrLayoutFreeBuffers()(tvm_driver.fused(model))
 
 
 def export(module: tvm.IRModule, database: ms.Database, library: Path) -> None:
