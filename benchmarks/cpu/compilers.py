@@ -47,6 +47,11 @@ def compile_within_limit(write: Callable[[Path], None], output: Path, error: Pat
         raise RuntimeError(f"the compiler ended with status {process.exitcode}")
 
 
+def has_products(model: onnx.ModelProto) -> bool:
+    ops = {node.op_type.removeprefix("QLinear") for node in model.graph.node}
+    return bool(ops & {"Conv", "Gemm", "MatMul", "LSTM"})
+
+
 class Compiler(Contender):
     package: str  # on PyPI
     driver_name: str  # of the module that needs that package
@@ -83,8 +88,12 @@ class Tvm(Compiler):
         def build(dlight: bool) -> Runnable:
             return self.driver.Call(self.compiled(path, dlight), feeds)
 
-        if all(node.op_type in self.driver.OPS for node in model.graph.node):
-            yield "loops", lambda: build(False)
+        if not all(node.op_type in self.driver.OPS for node in model.graph.node):
+            return
+        yield "loops", lambda: build(False)
+        # DLight's rule for reductions takes products of matrices too, and slows them tenfold.
+        x = next(iter(feeds.values()))
+        if x.size == x.shape[-1] or not has_products(model):
             yield "dlight", lambda: build(True)
 
 
@@ -112,8 +121,7 @@ class Iree(Compiler):
             module = self.compiled(path, list(flags))
             return self.driver.Call(module, model.graph, feeds, self.threads)
 
-        ops = {node.op_type.removeprefix("QLinear") for node in model.graph.node}
         tiled = "--iree-opt-data-tiling", "--iree-llvmcpu-enable-ukernels=all"
         yield "default", build
-        if ops & {"Conv", "Gemm", "MatMul", "LSTM"}:
+        if has_products(model):
             yield "data_tiling", lambda: build(*tiled, "--iree-global-opt-use-im2col-for-convs")

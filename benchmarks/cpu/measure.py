@@ -30,7 +30,8 @@ def log(message: str) -> None:
 def pool_sizes(threads: int) -> dict[str, str]:
     """The environment that gives every library's pool that many threads."""
     pools = "OMP", "MKL", "OPENBLAS", "TVM", "HL", "KILN"
-    return {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
+    sizes = {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
+    return sizes | dict(TVM_BIND_THREADS="0")  # or they leave the cores that the process has
 
 
 class Worker:
