@@ -10,8 +10,8 @@ install_peers() {
   local file=$root/benchmarks/cpu/$2 folder
   folder=$cache/benchmark-$(digest <"$file")
   [[ -e $folder/ready ]] || echo "installing the peers of $2 in $folder" >&2
-  install_once "$folder" conda_install "$folder" "$file"
-  printf -v "$1" %s "$folder/bin/python"
+  install_once "$folder" conda_install "$folder/env" -f "$file"
+  printf -v "$1" %s "$folder/env/bin/python"
 }
 
 # choose_kiln FLAG...: unless the flags name a generator or ask for help, builds

@@ -102,15 +102,18 @@ class Halide(Compiler):
     subtract_overhead = False
 
     def variants(self, model: onnx.ModelProto, path: str, feeds: Tensors) -> Variants:
-        def build(scheduler: str) -> Call:
+        def build(scheduler: str, clamped: bool = False) -> Call:
             return Call(
-                ctypes.CDLL(str(self.compiled(path, scheduler, self.threads))).entry,
+                ctypes.CDLL(str(self.compiled(path, scheduler, self.threads, clamped))).entry,
                 [*feeds.values(), *self.driver.Translation(model).weights],
                 [signature(value) for value in model.graph.output],
             )
 
         for scheduler in ("Adams2019", "Mullapudi2016"):
             yield scheduler, functools.partial(build, scheduler)
+        # On a stencil it rounds tiles up, and Halide then refuses to read beyond the input.
+        if any(node.op_type == "Slice" for node in model.graph.node):
+            yield "Adams2019_clamped", lambda: build("Adams2019", True)
 
 
 class Iree(Compiler):

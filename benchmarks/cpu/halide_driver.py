@@ -106,6 +106,14 @@ def cut(x: Tensor, starts: list[int], ends: list[int], axes: list[int]) -> Tenso
     return Tensor(shape, lambda i: x.at(replaced(i, axis, i[axis] + start)), x.order)
 
 
+def repeat_edges(x: Tensor) -> Tensor:
+    def at(index: Index) -> hl.Expr:
+        pairs = zip(index, x.shape, strict=True)
+        return x.at([hl.clamp(hl.likely(expr(i)), 0, size - 1) for i, size in pairs])
+
+    return Tensor(x.shape, at)
+
+
 def sigmoid(x: hl.Expr) -> hl.Expr:
     return 1 / (1 + hl.exp(-x))
 
@@ -116,13 +124,18 @@ def tanh(x: hl.Expr) -> hl.Expr:
 
 
 class Translation:
-    """A model as a pipeline, which takes the model's inputs and then `weights`."""
+    """A model as a pipeline, which takes the model's inputs and then `weights`.
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    If `clamped`, inputs repeat their edges, so that a schedule may compute more than is needed.
+    """
+
+    def __init__(self, model: onnx.ModelProto, clamped: bool = False) -> None:
         self.parameters: list[hl.ImageParam] = []
         self.weights: list[np.ndarray] = []
         self.funcs = 0
         inputs = [self.parameter(*signature(value)) for value in model.graph.input]
+        if clamped:
+            inputs = [self.stage(repeat_edges(x)) for x in inputs]
         results = translate.interpret(model, self.operators(), lambda _, x: x, inputs)
         self.pipeline = hl.Pipeline([self.output(y) for y in results])
 
@@ -389,11 +402,11 @@ def entry_source(buffers: list[tuple[Shape, np.dtype]]) -> str:
     )
 
 
-def scheduled(model: onnx.ModelProto, scheduler: str, threads: int) -> Translation:
+def scheduled(model: onnx.ModelProto, scheduler: str, threads: int, clamped: bool) -> Translation:
     hl.load_plugin(str(ROOT / "lib64" / f"libautoschedule_{scheduler.lower()}.so"))
 
     def search(**options: str) -> Translation:
-        translation = Translation(model)
+        translation = Translation(model, clamped)
         parameters = hl.AutoschedulerParams(scheduler, options | dict(parallelism=str(threads)))
         translation.pipeline.apply_autoscheduler(TARGET, parameters)
         return translation
@@ -406,10 +419,10 @@ def scheduled(model: onnx.ModelProto, scheduler: str, threads: int) -> Translati
     return search(beam_size=str(width)) if width > 1 else greedy
 
 
-def write(path: str, scheduler: str, threads: int, library: Path) -> None:
+def write(path: str, scheduler: str, threads: int, clamped: bool, library: Path) -> None:
     """Writes a library whose `entry` takes the inputs, Translation's weights and the outputs."""
     model = onnx.load(path)
-    translation = scheduled(model, scheduler, threads)
+    translation = scheduled(model, scheduler, threads, clamped)
     buffers = [signature(value) for value in model.graph.input]
     buffers += [(w.shape, w.dtype) for w in translation.weights]
     buffers += [signature(value) for value in model.graph.output]
