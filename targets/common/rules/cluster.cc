@@ -259,6 +259,11 @@ StageGraph StageGraph::Of(const Plan& plan) {
   return graph;
 }
 
+int StageGraph::Find(const std::string& name) const {
+  return static_cast<int>(std::ranges::find(stages, name, &Structure::name) -
+                          stages.begin());
+}
+
 bool StageGraph::Feeds(int from, int to) const {
   if (from >= to) return false;
   std::vector<bool> reached(to + 1);

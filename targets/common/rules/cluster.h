@@ -26,6 +26,8 @@ struct StageGraph {
   std::vector<bool> stays_whole;      // that, or `@schedule_rule("root")`
 
   int size() const { return static_cast<int>(stages.size()); }
+  // The position of the stage with this name, or size() if none runs.
+  int Find(const std::string& name) const;
   // Whether `to` needs `from`, directly or not.
   bool Feeds(int from, int to) const;
 };

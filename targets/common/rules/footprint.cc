@@ -119,6 +119,10 @@ double Elements(const Footprint& footprint) {
   return elements;
 }
 
+double ResultsIn(const Structure& stage, const Footprint& tile) {
+  return Elements({tile.begin(), tile.begin() + stage.axes});
+}
+
 double BytesTouched(const Structure& stage, const Stream& stream,
                     const std::vector<int64_t>& lengths) {
   // A search asks this so often that allocating would be most of its time.

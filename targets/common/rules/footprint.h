@@ -48,6 +48,8 @@ Footprint Union(const Footprint& a, const Footprint& b,
                 const std::vector<Expr>& shape);
 
 double Elements(const Footprint& footprint);
+// How many results `stage` has in `tile`, which covers all its variables.
+double ResultsIn(const Structure& stage, const Footprint& tile);
 
 // How many bytes `stream` touches while each variable takes `lengths` values.
 double BytesTouched(const Structure& stage, const Stream& stream,

@@ -136,6 +136,16 @@ Stream StreamOf(const Plan& plan, Expr read, Structure& s) {
 
 }  // namespace
 
+bool Stream::IsGather() const {
+  return std::ranges::any_of(indices,
+                             [](Expr i) { return i.node().reads_memory; });
+}
+
+int64_t Structure::CountReads(const std::string& tensor) const {
+  return std::ranges::count(
+      reads, tensor, [](const Stream& read) { return read.tensor.name; });
+}
+
 double OperationCount(const std::vector<Expr>& exprs) {
   double count = 0;
   VisitValues(exprs, [&](Expr e) { count += CostOf(e); });

@@ -36,6 +36,8 @@ struct Stream {
 
   int bytes() const { return ByteSize(tensor.type); }
   bool Uses(int var) const { return strides[var] != 0; }
+  // Whether one of its indices comes from data.
+  bool IsGather() const;
 };
 
 struct Structure {
@@ -70,6 +72,8 @@ struct Structure {
   bool has_epilogue = false;  // it is a reduction inlined into a map
 
   int size() const { return static_cast<int>(vars.size()); }
+  // How many of `reads` are of `tensor`.
+  int64_t CountReads(const std::string& tensor) const;
 };
 
 // Roughly how many vector instructions `exprs` take, loads aside.

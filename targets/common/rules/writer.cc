@@ -8,6 +8,14 @@
 
 namespace kiln {
 
+Loops Join(const std::vector<Loops>& groups) {
+  Loops all;
+  for (const Loops& group : groups) {
+    all.insert(all.end(), group.begin(), group.end());
+  }
+  return all;
+}
+
 ScheduleWriter::ScheduleWriter(const Task& task, bool gpu, Decisions* decisions)
     : plan_(StartPlan(task, gpu)), decisions_(decisions) {}
 
@@ -20,10 +28,9 @@ size_t ScheduleWriter::Pick(const std::string& name,
   return decisions_ ? decisions_->Pick(name, std::move(costs)) : 0;
 }
 
-std::vector<std::string> ScheduleWriter::LoopsOf(
-    const std::string& name) const {
+Loops ScheduleWriter::LoopsOf(const std::string& name) const {
   const PlannedStage& stage = *plan_.Producer(name);
-  std::vector<std::string> loops;
+  Loops loops;
   loops.reserve(stage.order.size());
   for (const int loop : stage.order) loops.push_back(stage.loops[loop].name);
   return loops;
@@ -47,14 +54,19 @@ ScheduleWriter::Parts ScheduleWriter::Split(const std::string& loop,
                                             int64_t extent, int64_t factor) {
   if (factor >= extent) return {"", loop};
   if (factor == 1) return {loop, ""};
-  const std::string stem = Fresh("l");
-  const Parts parts = {stem + "o", stem + "i"};
-  return Add("split", {loop, factor}, {parts.outer, parts.inner})
-             ? parts
-             : Parts{loop, ""};
+  const Parts parts = Cut(loop, factor);
+  return parts.outer.empty() ? Parts{loop, ""} : parts;
 }
 
-std::string ScheduleWriter::Fuse(const std::vector<std::string>& loops) {
+ScheduleWriter::Parts ScheduleWriter::Cut(const std::string& loop,
+                                          int64_t factor) {
+  const std::string stem = Fresh("l");
+  const Parts parts = {stem + "o", stem + "i"};
+  return Add("split", {loop, factor}, {parts.outer, parts.inner}) ? parts
+                                                                  : Parts();
+}
+
+std::string ScheduleWriter::Fuse(const Loops& loops) {
   std::string all;
   for (const std::string& loop : loops) {
     if (loop.empty()) continue;
@@ -68,7 +80,7 @@ std::string ScheduleWriter::Fuse(const std::vector<std::string>& loops) {
   return all;
 }
 
-void ScheduleWriter::Reorder(std::vector<std::string> loops) {
+void ScheduleWriter::Reorder(Loops loops) {
   std::erase(loops, "");
   if (loops.empty()) return;
   const PlannedStage& stage = *plan_.Owner(loops.front());
@@ -77,6 +89,23 @@ void ScheduleWriter::Reorder(std::vector<std::string> loops) {
       })) {
     Add("reorder", {loops.begin(), loops.end()});
   }
+}
+
+void ScheduleWriter::Unroll(const Loops& loops) {
+  for (const std::string& loop : loops) Add("unroll", {loop});
+}
+
+void ScheduleWriter::LayOut(const std::string& stage, Loops loops) {
+  std::erase(loops, "");
+  loops.insert(loops.begin(), stage);
+  Add("layout", {loops.begin(), loops.end()});
+}
+
+std::string ScheduleWriter::Cache(const std::string& reader,
+                                  const std::string& tensor,
+                                  const std::string& stem) {
+  const std::string copy = Fresh(stem);
+  return Add("cache", {reader, tensor}, {copy}) ? copy : "";
 }
 
 }  // namespace kiln

@@ -13,9 +13,14 @@
 
 namespace kiln {
 
+// Names of loops. An empty one stands for a loop that does not exist.
+using Loops = std::vector<std::string>;
+
+// The loops of each of `groups` in turn.
+Loops Join(const std::vector<Loops>& groups);
+
 // Writes a schedule step by step, and keeps the plan that it means so far. A
-// step that is refused is left out. An empty name stands for a loop that does
-// not exist, and steps on it do nothing.
+// step that is refused is left out, as is one on a loop that does not exist.
 class ScheduleWriter {
  public:
   struct Parts {
@@ -29,7 +34,7 @@ class ScheduleWriter {
   const Plan& plan() const { return plan_; }
   const Schedule& schedule() const { return schedule_; }
   // The loops that `stage` has now, outermost first.
-  std::vector<std::string> LoopsOf(const std::string& stage) const;
+  Loops LoopsOf(const std::string& stage) const;
 
   // Decisions::Pick: 0, unless a tuner says otherwise.
   size_t Pick(const std::string& name, size_t options) const;
@@ -48,9 +53,18 @@ class ScheduleWriter {
   // Divides a loop of `extent` turns. No step is needed, and one part is
   // absent, if `factor` is 1 or covers it.
   Parts Split(const std::string& loop, int64_t extent, int64_t factor);
+  // Likewise, but always makes both parts; or neither, if it is refused.
+  Parts Cut(const std::string& loop, int64_t factor);
   // One loop for those of `loops` that exist, which must be nested directly.
-  std::string Fuse(const std::vector<std::string>& loops);
-  void Reorder(std::vector<std::string> loops);
+  std::string Fuse(const Loops& loops);
+  void Reorder(Loops loops);
+  void Unroll(const Loops& loops);
+  // Stores `stage` in the order of those of `loops` that exist.
+  void LayOut(const std::string& stage, Loops loops);
+  // Has `reader` read a copy of `tensor`. Returns the copy's name, which starts
+  // with `stem`, or is empty if that is refused.
+  std::string Cache(const std::string& reader, const std::string& tensor,
+                    const std::string& stem);
 
  private:
   Plan plan_;

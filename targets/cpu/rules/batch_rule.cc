@@ -121,11 +121,10 @@ class BatchRule {
       if (graph.is_output[i]) {
         tiles = CutBatch(s, loops);
       } else {
-        std::vector<Operand> layout = {s.name};
-        layout.insert(layout.end(), loops.begin(), loops.begin() + s.axes);
-        std::rotate(layout.begin() + 1 + lane_, layout.begin() + 1 + rank_,
+        Names layout(loops.begin(), loops.begin() + s.axes);
+        std::rotate(layout.begin() + lane_, layout.begin() + rank_,
                     layout.end());
-        if (s.axes > rank_) writer_.Add("layout", std::move(layout));
+        if (s.axes > rank_) writer_.LayOut(s.name, std::move(layout));
         for (const Stream& store : s.stores) {
           own_bytes += Count(s, rank_, s.axes) * lanes_ * store.bytes();
         }

@@ -5,6 +5,7 @@
 #include <bit>
 #include <map>
 #include <ranges>
+#include <span>
 #include <utility>
 
 #include "ir/index.h"
@@ -12,6 +13,7 @@
 #include "targets/common/rules/cluster.h"
 #include "targets/common/rules/footprint.h"
 #include "targets/common/rules/structure.h"
+#include "targets/common/rules/tile_loops.h"
 #include "targets/cpu/rules/loop_choice.h"
 #include "targets/cpu/rules/tiling.h"
 #include "targets/cpu/rules/write_loops.h"
@@ -136,13 +138,8 @@ class ChunkWriter {
         graph_(StageGraph::Of(writer.plan())) {}
 
   std::set<std::string> Write() && {
-    const auto position = [&](const std::string& name) {
-      return static_cast<int>(
-          std::ranges::find(graph_.stages, name, &Structure::name) -
-          graph_.stages.begin());
-    };
-    const int weights = position(chunks_.weights);
-    const int peaks = position(chunks_.peaks);
+    const int weights = graph_.Find(chunks_.weights);
+    const int peaks = graph_.Find(chunks_.peaks);
     if (std::max(weights, peaks) == graph_.size()) return {};
     // The partial results stay for the stages that combine them.
     for (const int sum : graph_.readers[weights]) {
@@ -315,7 +312,7 @@ class ChunkWriter {
                 loops.begin() + position + 1);
     loops.insert(loops.end(), {unrolled[0], unrolled[1], vector});
     writer_.Reorder(loops);
-    for (const std::string& loop : unrolled) writer_.Add("unroll", {loop});
+    writer_.Unroll(unrolled);
     writer_.Add("vectorize", {vector});
     writer_.Add("prefetch", {keys_loop, keys.tensor.name,
                              CeilDiv(RowsAhead(keys, position), width)});
@@ -354,25 +351,15 @@ class ChunkWriter {
                   std::string& around) {
     Names loops = writer_.LoopsOf(total.name);
     const std::string chunks = std::exchange(loops.back(), "");
-    Names outer(chunks_.sizes.size());
-    for (int i = 0; i < total.axes; ++i) {
-      const Reach& reach = partial[i + 1];
-      if (reach.source < 0) continue;
-      auto [tiles, within] =
-          writer_.Split(loops[i], total.extents[i], reach.step);
-      outer[reach.source] = std::move(tiles);
-      loops[i] = std::move(within);
-    }
+    const Names outer =
+        SplitIntoTiles(writer_, total, std::span(partial).subspan(1),
+                       chunks_.sizes.size(), loops);
     const int last = total.axes - 1;
     auto [vectors, lanes] =
         writer_.Split(loops[last], partial[last + 1].length(),
                       2 * machine_.vector_bytes / total.widest_bytes);
     loops[last] = std::move(vectors);
-    Names order = outer;
-    order.push_back(chunks);
-    order.insert(order.end(), loops.begin(), loops.end());
-    order.push_back(lanes);
-    writer_.Reorder(order);
+    writer_.Reorder(Join({outer, {chunks}, loops, {lanes}}));
     const std::string fused = writer_.Fuse(outer);
     writer_.Add("vectorize", {lanes});
     if (around.empty()) {
@@ -402,10 +389,7 @@ class ChunkWriter {
     const auto [chunks, pile] =
         writer_.Split(std::exchange(loops[0], ""), s.extents[0] + 1, piles);
     outer.push_back(pile);
-    Names order = outer;
-    order.push_back(chunks);
-    order.insert(order.end(), loops.begin(), loops.end());
-    writer_.Reorder(order);
+    writer_.Reorder(Join({outer, {chunks}, loops}));
     const std::string fused = writer_.Fuse(outer);
     if (leads) writer_.Add("parallel", {fused});
     return chunks;

@@ -102,9 +102,7 @@ int DimensionOf(const Structure& stage, const Stream& stream, int var) {
 bool CanPack(const Structure& stage, const Stream& read, int vector) {
   return read.in_fold && !read.guarded &&
          DimensionOf(stage, read, vector) >= 0 &&
-         std::ranges::count(
-             stage.reads, read.tensor.name,
-             [](const Stream& other) { return other.tensor.name; }) == 1;
+         stage.CountReads(read.tensor.name) == 1;
 }
 
 std::vector<int> FoldOrder(const Structure& stage, int vector) {

@@ -73,15 +73,10 @@ int64_t WrapPeriod(const LoopRequest& request, int vector) {
              : 0;
 }
 
-bool IsGather(const Stream& read) {
-  return std::ranges::any_of(read.indices,
-                             [](Expr i) { return i.node().reads_memory; });
-}
-
 // A read of a table whose entries are spread out along `vector`; else -1.
 int ScatteredTable(const Structure& s, int vector) {
   const auto it = std::ranges::find_if(s.reads, [&](const Stream& read) {
-    return IsGather(read) && read.strides[vector] > 1 && !read.constant &&
+    return read.IsGather() && read.strides[vector] > 1 && !read.constant &&
            DimensionOf(s, read, vector) >= 0;
   });
   return it == s.reads.end() ? -1 : static_cast<int>(it - s.reads.begin());
@@ -117,9 +112,7 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
   for (const Stream& read : s.reads) {
     if (v >= 0 && !read.Uses(v)) continue;
     // The copies of a periodic map share what it reads of each tensor.
-    const auto alike = static_cast<double>(
-        std::ranges::count(s.reads, read.tensor.name,
-                           [](const Stream& r) { return r.tensor.name; }));
+    const auto alike = static_cast<double>(s.CountReads(read.tensor.name));
     const bool wraps = choice.period > 0 && read.strides[v] == kUneven;
     const bool packed =
         !choice.packed.empty() &&
@@ -127,7 +120,7 @@ void Estimate(const LoopRequest& request, LoopChoice& choice) {
     loads += (wraps || packed ? 1 : MoveCost(read, v, lanes, across)) /
              std::min(copies, alike);
     // One check of the indices, however many lanes there are.
-    if (IsGather(read) && !packed) loads += 4;
+    if (read.IsGather() && !packed) loads += 4;
   }
   double stores = 0;
   for (const Stream& store : s.stores) {

@@ -306,8 +306,7 @@ double Tiler::MemoryCycles(const Tiling& tiling) const {
   for (const Member& member : cluster.members) {
     const Structure& stage = graph_.stages[member.stage];
     if (member.role == Role::kJoined) continue;
-    const double elements =
-        Elements({member.tile.begin(), member.tile.begin() + stage.axes});
+    const double elements = ResultsIn(stage, member.tile);
     for (const Stream& store : stage.stores) {
       (member.role == Role::kChunked ? touched : own) +=
           elements * store.bytes();
@@ -365,9 +364,7 @@ void Tiler::EstimateScenarios(Tiling& tiling) {
         Choices(member.stage, tiling.SteadyTile(member), tiling.sliding)[0]);
     if (member.role != Role::kAttached) continue;
     const Structure& stage = graph_.stages[member.stage];
-    buffers +=
-        stage.stores[0].bytes() *
-        Elements({member.tile.begin(), member.tile.begin() + stage.axes});
+    buffers += stage.stores[0].bytes() * ResultsIn(stage, member.tile);
   }
   tiling.cycles = 0;
   tiling.parallel = false;

@@ -51,7 +51,7 @@ class LoopWriter {
     writer_.Reorder(order);
     unrolled_.push_back(row_);
     unrolled_.push_back(vectors_);
-    for (const std::string& loop : unrolled_) writer_.Add("unroll", {loop});
+    writer_.Unroll(unrolled_);
     writer_.Add("vectorize", {lanes_});
     writer_.Add("tensorize", {dot_, "dot"});
     for (const int i : choice_.packed) {
@@ -202,8 +202,8 @@ class LoopWriter {
   // innermost loop reads in order.
   void Pack(const Stream& read, int across, int64_t width,
             const std::string& at) {
-    const std::string pack = writer_.Fresh("pack");
-    if (!writer_.Add("cache", {s_.name, read.tensor.name}, {pack})) return;
+    const std::string pack = writer_.Cache(s_.name, read.tensor.name, "pack");
+    if (pack.empty()) return;
     Names loops = writer_.LoopsOf(pack);
     const Footprint region = FootprintOf(s_, read, request_.tile);
     const auto cut = [&](int var, int64_t size) {
@@ -230,12 +230,10 @@ class LoopWriter {
       depths.emplace_back(depth, loops[d]);
     }
     std::ranges::stable_sort(depths, {}, &std::pair<int, std::string>::first);
-    std::vector<Operand> layout = {pack};
+    Names layout;
     for (const std::string& loop : std::views::values(depths))
       layout.push_back(loop);
-    layout.insert(layout.end(), {panel, dot});
-    std::erase(layout, Operand(""));
-    writer_.Add("layout", std::move(layout));
+    writer_.LayOut(pack, Join({layout, {panel, dot}}));
     if (read.constant) {
       // Weights lie in the order of their use, and come from far away.
       const int64_t bytes = s_.is_contraction ? read.tensor.MaxBytes() : 0;
@@ -261,7 +259,7 @@ class LoopWriter {
     }
     Append(loops, tail);
     writer_.Reorder(loops);
-    for (const std::string& loop : unrolled_) writer_.Add("unroll", {loop});
+    writer_.Unroll(unrolled_);
     writer_.Add("vectorize", {loops.back()});
     writer_.Add("compute_at", {pack, at});
   }

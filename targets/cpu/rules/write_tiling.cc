@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "targets/common/rules/tile_loops.h"
 #include "targets/cpu/rules/write_loops.h"
 
 namespace kiln::cpu {
@@ -130,15 +131,8 @@ class TilingWriter {
 
   // Gives a stage at root its loops over tiles, and returns the innermost.
   std::string CutTiles(Part& part) {
-    Names outer(tiling_.sizes.size());
-    for (int i = 0; i < part.stage.axes; ++i) {
-      const Reach& reach = part.tile[i];
-      if (reach.source < 0) continue;
-      auto [tiles, within] =
-          writer_.Split(part.loops[i], part.stage.extents[i], reach.step);
-      outer[reach.source] = std::move(tiles);
-      part.loops[i] = std::move(within);
-    }
+    Names outer = SplitIntoTiles(writer_, part.stage, part.tile,
+                                 tiling_.sizes.size(), part.loops);
     std::string sliding;
     // The chunks of a reduction are whole strips, whose tiles add to them in
     // turn.
@@ -155,10 +149,7 @@ class TilingWriter {
       outer[axis] = std::move(strips);
       sliding = std::move(within);
     }
-    Names order = outer;
-    order.push_back(sliding);
-    order.insert(order.end(), part.loops.begin(), part.loops.end());
-    writer_.Reorder(order);
+    writer_.Reorder(Join({outer, {sliding}, part.loops}));
     const std::string fused = writer_.Fuse(outer);
     if (&part == &parts_.front()) outermost_ = fused;
     return sliding.empty() ? fused : sliding;

@@ -20,7 +20,6 @@
 namespace kiln::cuda {
 
 using Lengths = std::vector<int64_t>;
-using Loops = std::vector<std::string>;
 
 // What a rule is asked for.
 struct Site {
@@ -40,6 +39,14 @@ struct Mapping {
   // Schedules the tile's loops, one for each variable; some may be absent.
   std::function<void(ScheduleWriter&, const Loops&)> write;
 };
+
+// The loops of `vars`, of `loops` that have one for each variable.
+inline Loops LoopsAt(const std::vector<int>& vars, const Loops& loops) {
+  Loops chosen;
+  chosen.reserve(vars.size());
+  for (const int var : vars) chosen.push_back(loops[var]);
+  return chosen;
+}
 
 inline int64_t Volume(std::span<const int64_t> lengths) {
   return std::reduce(lengths.begin(), lengths.end(), int64_t{1},
