@@ -6,13 +6,7 @@
 // stands for its place: an address, or a register that changes in place.
 
 #include <cstdint>
-#include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
-
-#include "ir/expr.h"
-#include "ir/loops.h"
 
 namespace kiln::cuda {
 
@@ -73,6 +67,11 @@ constexpr std::string_view kStoreMatrices = "stmatrix";
 // column 8 * (i / 4) + 2 * t + i % 2. Immediates: the DTypes of A and B, and
 // for each whether its rows in memory run along M or N, not along the depth.
 constexpr std::string_view kWgmma = "wgmma";
+// Whether there is one with this N, for operands whose elements have this size.
+constexpr bool HasWgmma(int64_t columns, int64_t element_bytes) {
+  return columns <= 256 &&
+         columns % (element_bytes == 1 && columns > 24 ? 16 : 8) == 0;
+}
 // Comes before the first kWgmma of a group.
 constexpr std::string_view kFenceWgmma = "wgmma.fence";
 constexpr std::string_view kCommitWgmma = "wgmma.commit_group";
@@ -81,13 +80,6 @@ constexpr std::string_view kWaitForWgmma = "wgmma.wait_group";
 // Operands: the places of sums. It is no instruction, but compilers move no use
 // of them across it. It must lie between a kWgmma and any other use.
 constexpr std::string_view kPin = "pin";
-
-// One of those that give nothing, as a statement.
-inline Stmt Issue(std::string_view name, std::vector<Expr> operands = {},
-                  std::vector<int64_t> immediates = {}) {
-  return Evaluate(Call(std::string(name), DType::kBool, 1, std::move(operands),
-                       std::move(immediates)));
-}
 
 }  // namespace kiln::cuda
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "ir/visit.h"
 
 namespace kiln::cuda {
@@ -84,6 +85,36 @@ Stmt MapAccesses(const Stmt& stmt, const std::string& buffer,
           stmt,
           [&](Expr e) { return e.node().reads_memory ? Rewrite(e, load) : e; }),
       buffer, change);
+}
+
+std::map<std::string, Buffer> BuffersOf(const Stmt& stmt) {
+  std::map<std::string, Buffer> buffers;
+  Visit(stmt, [&](const StmtNode& node) {
+    if (node.kind == StmtKind::kAllocate) {
+      buffers[node.buffer.name] = node.buffer;
+    }
+  });
+  return buffers;
+}
+
+Stmt Issue(std::string_view name, std::vector<Expr> operands,
+           std::vector<int64_t> immediates) {
+  return Evaluate(Call(std::string(name), DType::kBool, 1, std::move(operands),
+                       std::move(immediates)));
+}
+
+Expr Locals::Name(Expr value) {
+  values_.push_back(value);
+  names_.push_back(
+      Local(absl::StrCat(stem_, names_.size()), value.type(), value.lanes()));
+  return names_.back();
+}
+
+Stmt Locals::Around(Stmt body) const {
+  for (size_t i = names_.size(); i-- > 0;) {
+    body = Let(names_[i], values_[i], body);
+  }
+  return body;
 }
 
 Expr SideBySide(std::vector<Expr> values) {

@@ -4,8 +4,10 @@
 // Small searches and rewrites of statements, which the passes share.
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -28,6 +30,29 @@ std::vector<Expr> Collect(const Stmt& stmt, Op op);
 std::vector<Access> AccessesOf(const Stmt& stmt, const std::string& buffer);
 Stmt MapAccesses(const Stmt& stmt, const std::string& buffer,
                  absl::FunctionRef<Access(Access)> change);
+
+// The buffers that `stmt` allocates, by name.
+std::map<std::string, Buffer> BuffersOf(const Stmt& stmt);
+
+// An instruction or a mark that gives nothing, as a statement.
+Stmt Issue(std::string_view name, std::vector<Expr> operands = {},
+           std::vector<int64_t> immediates = {});
+
+// Values that are computed once, in order, before a statement that names them.
+class Locals {
+ public:
+  explicit Locals(std::string stem) : stem_(std::move(stem)) {}
+
+  // A new local that stands for `value`.
+  Expr Name(Expr value);
+  const std::vector<Expr>& names() const { return names_; }
+  Stmt Around(Stmt body) const;
+
+ private:
+  std::string stem_;
+  std::vector<Expr> names_;
+  std::vector<Expr> values_;
+};
 
 // Concat, but floats that are rounded are rounded as a vector, two at a time.
 Expr SideBySide(std::vector<Expr> values);

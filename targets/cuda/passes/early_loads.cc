@@ -1,13 +1,12 @@
 #include "targets/cuda/passes/early_loads.h"
 
 #include <algorithm>
-#include <cstddef>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "ir/visit.h"
 #include "targets/cuda/passes/accesses.h"
 
@@ -19,9 +18,8 @@ constexpr int kMostRegisters = 24;
 
 class Hoister {
  public:
-  explicit Hoister(const Stmt& launch) {
+  explicit Hoister(const Stmt& launch) : on_chip_(BuffersOf(launch)) {
     Visit(launch, [&](const StmtNode& node) {
-      if (node.kind == StmtKind::kAllocate) on_chip_.insert(node.buffer.name);
       if (node.kind == StmtKind::kStore) written_.insert(node.access.buffer);
     });
   }
@@ -83,19 +81,15 @@ class Hoister {
   static Stmt Close(const Run& run) {
     Stmt stmt = Block(run.stores);
     if (run.stores.size() < 2 || run.loads.empty()) return stmt;
+    Locals locals("loaded");
     Substitution names;
-    for (const Expr load : run.loads) {
-      names.emplace_back(load, Local(absl::StrCat("loaded", names.size()),
-                                     load.type(), load.lanes()));
-    }
-    stmt = MapExprs(stmt, [&](Expr e) { return Substitute(e, names); });
-    for (size_t i = names.size(); i-- > 0;) {
-      stmt = Let(names[i].second, names[i].first, stmt);
-    }
-    return stmt;
+    for (const Expr load : run.loads)
+      names.emplace_back(load, locals.Name(load));
+    return locals.Around(
+        MapExprs(stmt, [&](Expr e) { return Substitute(e, names); }));
   }
 
-  std::set<std::string> on_chip_;
+  const std::map<std::string, Buffer> on_chip_;
   std::set<std::string> written_;
 };
 

@@ -1,6 +1,7 @@
 #include "targets/cuda/passes/pipeline.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -64,11 +65,7 @@ Expr CopiedLoad(Expr value) {
 
 class Pipeliner {
  public:
-  explicit Pipeliner(const Stmt& launch) {
-    Visit(launch, [&](const StmtNode& node) {
-      if (node.kind == StmtKind::kAllocate) local_.insert(node.buffer.name);
-    });
-  }
+  explicit Pipeliner(const Stmt& launch) : local_(BuffersOf(launch)) {}
 
   const absl::Status& status() const { return status_; }
 
@@ -103,20 +100,11 @@ class Pipeliner {
         return rings_.contains(load.name());
       });
     });
-    rest.insert(first, WaitUntil(0));
-    return Block({copies, Commit(), Block(std::move(rest))});
+    rest.insert(first, Issue(kWaitForCopies, {}, {0}));
+    return Block({copies, Issue(kCommitCopies), Block(std::move(rest))});
   }
 
  private:
-  static Stmt Commit() {
-    return Evaluate(Call(std::string(kCommitCopies), DType::kBool, 1, {}));
-  }
-
-  static Stmt WaitUntil(int64_t left) {
-    return Evaluate(
-        Call(std::string(kWaitForCopies), DType::kBool, 1, {}, {left}));
-  }
-
   Stmt Asynchronous(const Stmt& stmt) const {
     if (stmt->kind != StmtKind::kStore) {
       return MapBody(stmt, [&](const Stmt& s) { return Asynchronous(s); });
@@ -189,11 +177,11 @@ class Pipeliner {
 
     // A group is closed even if it is empty, so that counts hold to the end.
     const auto start = [&](Expr at) {
-      return Block(
-          {If(Lt(at, loop.value), Replace(copies, loop.var, at)), Commit()});
+      return Block({If(Lt(at, loop.value), Replace(copies, loop.var, at)),
+                    Issue(kCommitCopies)});
     };
     const Expr early = Var(loop.var.name() + ".early", Index(depth - 1));
-    const Stmt wait = WaitUntil(depth - 2);
+    const Stmt wait = Issue(kWaitForCopies, {}, {depth - 2});
     Stmt stmt =
         Block({For(early, early.arg(0), LoopKind::kSerial, start(early)),
                For(loop.var, loop.value, LoopKind::kSerial,
@@ -204,7 +192,8 @@ class Pipeliner {
     return stmt;
   }
 
-  Names local_;  // every buffer that is not global
+  const std::map<std::string, Buffer>
+      local_;    // every buffer that is not global
   Names rings_;  // of the loop being pipelined
   absl::Status status_;
 };

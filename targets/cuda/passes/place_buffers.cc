@@ -130,11 +130,7 @@ Stmt DealOut(const Grid& grid, const Stmt& allocation) {
 
 // Gives loads of a launch's own buffers forms that need no branch and no stack.
 Stmt SimplifyLoads(const Stmt& stmt) {
-  std::map<std::string, Buffer> buffers;
-  Visit(stmt, [&](const StmtNode& node) {
-    if (node.kind == StmtKind::kAllocate)
-      buffers[node.buffer.name] = node.buffer;
-  });
+  const std::map<std::string, Buffer> buffers = BuffersOf(stmt);
   const auto simplify = [&](Expr e) {
     if (!e.Is(Op::kLoad) || !buffers.contains(e.name())) return e;
     const Buffer& buffer = buffers.at(e.name());

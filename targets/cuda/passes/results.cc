@@ -92,13 +92,8 @@ class Stager {
     transfers.asides.push_back(Block(std::move(steps)));
 
     // All values come first, so that their loads are under way together.
-    std::vector<Expr> locals;
-    for (const auto& [local, value] : values_) locals.push_back(local);
-    Stmt stmt = Issue(kAsideMark, locals, {std::ssize(transfers.asides) - 1});
-    for (size_t i = values_.size(); i-- > 0;) {
-      stmt = Let(values_[i].first, values_[i].second, stmt);
-    }
-    return stmt;
+    return values_.Around(
+        Issue(kAsideMark, values_.names(), {std::ssize(transfers.asides) - 1}));
   }
 
  private:
@@ -191,10 +186,7 @@ class Stager {
       values.push_back(
           ResultAt(row + i / 2 % 2, 2 * (group + i / 4) + i % 2).value);
     }
-    const Expr all = SideBySide(std::move(values));
-    const Expr local =
-        Local(absl::StrCat("results", values_.size()), type_, all.lanes());
-    return values_.emplace_back(local, all).first;
+    return values_.Name(SideBySide(std::move(values)));
   }
 
   Stmt Fill(const BoxLayout& layout, Expr offset, int64_t box) {
@@ -231,7 +223,7 @@ class Stager {
   int64_t columns_ = 0;  // of a thread
   int64_t width_ = 0;    // of a box
   std::vector<TensorBox> boxes_;
-  Substitution values_;
+  Locals values_{"results"};
 };
 
 // Whether the launch reads `buffer`, which TMA would not be ordered with.

@@ -9,6 +9,7 @@
 #include "ir/evaluator/instruction.h"
 #include "ir/index.h"
 #include "ir/visit.h"
+#include "targets/cuda/occupancy.h"
 #include "targets/cuda/passes/accesses.h"
 #include "targets/cuda/sm90_instructions.h"
 
@@ -17,7 +18,6 @@ namespace {
 
 constexpr int64_t kLoaderRegisters = 40;
 constexpr int64_t kRegisterUnit = 8;
-constexpr int64_t kSystemSharedBytes = 1024;
 
 int64_t IdOf(const Stmt& mark) { return mark->value.integers()[0]; }
 
@@ -251,12 +251,23 @@ Stmt AllocateAll(const Transfers& transfers, const Buffer& barriers,
 }
 
 // A lone warpgroup leaves the tensor cores idle while it stores its results.
-int ResidentBlocks(const Machine& machine, int64_t warps,
-                   int64_t shared_bytes) {
-  return warps == kWarpgroupWarps && 2 * (shared_bytes + kSystemSharedBytes) <=
-                                         machine.processor_shared_bytes
-             ? 2
-             : 1;
+int BlocksOnAProcessor(const Machine& machine, int64_t warps,
+                       int64_t shared_bytes) {
+  return warps == kWarpgroupWarps && shared_bytes <= SharedRoom(machine, 2) ? 2
+                                                                            : 1;
+}
+
+// Has the loader's warpgroup hand the registers that it does not need to the
+// `warps` that compute. Those are waited for, so the block must not ask for
+// more than it was launched with.
+void TradeRegisters(int64_t warps, int resident, Stmt& workers, Stmt& loader) {
+  const int64_t all = warps + kWarpgroupWarps;
+  const int64_t each = kProcessorRegisters / (resident * all * kWarpSize) /
+                       kRegisterUnit * kRegisterUnit;
+  const int64_t more = (each * all - kLoaderRegisters * kWarpgroupWarps) /
+                       warps / kRegisterUnit * kRegisterUnit;
+  loader = Block({Issue(kSetRegisters, {}, {kLoaderRegisters, each}), loader});
+  workers = Block({Issue(kSetRegisters, {}, {more, each}), workers});
 }
 
 }  // namespace
@@ -275,7 +286,7 @@ absl::StatusOr<Stmt> Specialize(Grid grid, const Transfers& transfers,
   }
 
   const int64_t warps = grid.warps();
-  const int resident = ResidentBlocks(
+  const int resident = BlocksOnAProcessor(
       machine, warps,
       PlanScratch(AllocateAll(transfers, code.barriers(), workers),
                   Memory::kShared)
@@ -287,15 +298,7 @@ absl::StatusOr<Stmt> Specialize(Grid grid, const Transfers& transfers,
   const int64_t all = warps + (trades ? kWarpgroupWarps : 1);
   const Expr warp = Var("warp", Index(all));
   loader = If(And(Eq(warp, warps), Eq(lane, 0)), loader);
-  if (trades) {
-    const int64_t each = kProcessorRegisters / (resident * all * kWarpSize) /
-                         kRegisterUnit * kRegisterUnit;
-    const int64_t more = (each * all - kLoaderRegisters * kWarpgroupWarps) /
-                         warps / kRegisterUnit * kRegisterUnit;
-    loader =
-        Block({Issue(kSetRegisters, {}, {kLoaderRegisters, each}), loader});
-    workers = Block({Issue(kSetRegisters, {}, {more, each}), workers});
-  }
+  if (trades) TradeRegisters(warps, resident, workers, loader);
   const Expr uniform =
       Call(std::string(kUniform), DType::kI32, 1, {Cast(DType::kI32, warp)});
   workers = Let(grid.warp(), Cast(DType::kIndex, uniform), workers);

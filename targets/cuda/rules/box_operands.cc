@@ -5,6 +5,7 @@
 
 #include "ir/index.h"
 #include "ir/visit.h"
+#include "targets/cuda/occupancy.h"
 #include "targets/cuda/sm90_instructions.h"
 
 namespace kiln::cuda {
@@ -116,12 +117,10 @@ void WriteBox(ScheduleWriter& writer, const std::string& copy,
 }
 
 int64_t RingRoom(const Machine& machine, int64_t blocks, int64_t warps) {
-  constexpr int64_t kSystemBytes = 1024;
   constexpr int64_t kBarrierBytes = 512;
   // Two boxes of 16 rows of 128 bytes.
   constexpr int64_t kStagingBytes = 4096;
-  return machine.processor_shared_bytes / blocks - kSystemBytes -
-         kBarrierBytes - warps * kStagingBytes;
+  return SharedRoom(machine, blocks) - kBarrierBytes - warps * kStagingBytes;
 }
 
 }  // namespace kiln::cuda

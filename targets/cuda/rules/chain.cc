@@ -28,11 +28,6 @@ bool ReadUses(const Stream& read, Expr var) {
                              [&](Expr i) { return Uses(i, var); });
 }
 
-// The position in a whole row, for a stage that folds one chunk of it.
-Expr InChunk(const Structure& stage) {
-  return stage.vars[0] * stage.extents.back() + stage.vars.back();
-}
-
 // Gives a map two axes for each that it reads through a reshape.
 Lengths SplitRuns(Structure& map) {
   Lengths runs(map.axes, 1);
@@ -96,7 +91,7 @@ class Finder {
       if (part.kind == Kind::kDepth) part.kind = Kind::kColumn;
       return part;
     }
-    if (reader.Find(Kind::kChunk) == 0 && index == InChunk(stage)) {
+    if (reader.Find(Kind::kChunk) == 0 && index == PositionInRow(stage)) {
       return Part{Kind::kColumn, -1, stage.extents.back(), true};
     }
     const int column = reader.Find(Kind::kColumn);
@@ -141,19 +136,16 @@ class Finder {
 
   bool IsProduct(const Link& link) const {
     const Structure& stage = link.stage;
-    const Expr row = stage.vars[link.Find(Kind::kRow)];
-    const Expr column = stage.vars[link.Find(Kind::kColumn)];
+
     // Only a plain product's operands can be told apart within one tensor.
     return std::ranges::count(stage.reads, true, &Stream::in_fold) == 2 &&
            (stage.reads[0].tensor.name != stage.reads[1].tensor.name ||
             plan_.Producer(stage.name)->stage.values[0].Is(Op::kMul)) &&
            std::ranges::all_of(stage.reads, [&](const Stream& read) {
              return !read.in_fold ||
-                    (ReadUses(read, row) != ReadUses(read, column) &&
-                     ReadUses(read, stage.vars.back()) &&
-                     std::ranges::none_of(read.indices, [](Expr i) {
-                       return i.node().reads_memory;
-                     }));
+                    (link.Moves(read, Kind::kRow) !=
+                         link.Moves(read, Kind::kColumn) &&
+                     ReadUses(read, stage.vars.back()) && !read.IsGather());
            });
   }
 
@@ -205,6 +197,15 @@ int64_t Link::Batches() const {
     if (parts[axis].kind == Kind::kBatch) count *= stage.extents[axis];
   }
   return count;
+}
+
+int64_t Link::Width() const {
+  const int column = Find(Kind::kColumn);
+  return column < 0 ? 1 : 2 * CeilDiv(parts[column].length, 8);
+}
+
+bool Link::Moves(const Stream& stream, Part::Kind kind) const {
+  return Find(kind) >= 0 && ReadUses(stream, stage.vars[Find(kind)]);
 }
 
 bool Link::IsPerChunk() const {

@@ -38,6 +38,10 @@ struct Link {
   // The variable of this kind, or -1.
   int Find(Part::Kind kind) const;
   int64_t Batches() const;
+  // How many columns each thread has.
+  int64_t Width() const;
+  // Whether the indices of `stream` use the variable of this kind.
+  bool Moves(const Stream& stream, Part::Kind kind) const;
   bool IsProduct() const { return Find(Part::Kind::kDepth) >= 0; }
   // Whether it gathers the chunks' results, or is computed for each chunk.
   bool IsTotal() const { return Find(Part::Kind::kChunk) >= stage.axes; }

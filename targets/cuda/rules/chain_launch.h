@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "targets/cuda/rules/chain.h"
-#include "targets/cuda/rules/launches.h"
+#include "targets/cuda/rules/launch_option.h"
 
 namespace kiln::cuda {
 
@@ -12,10 +12,8 @@ namespace kiln::cuda {
 // them as mma holds its sums. One product's sums are then the next one's
 // operand where they lie, and four neighbouring lanes share a row. A block is
 // 4 x 8 x warps threads. There may be none that fits.
-std::vector<LaunchOption> ChainLaunches(const Plan& plan,
-                                        const StageGraph& graph,
-                                        const Chain& chain,
-                                        const Machine& machine);
+std::vector<LaunchOption> ChainLaunches(const LaunchRequest& request,
+                                        const Chain& chain);
 
 }  // namespace kiln::cuda
 

@@ -1,6 +1,7 @@
 #include "targets/cuda/rules/chunks.h"
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "ir/index.h"
@@ -12,6 +13,7 @@ namespace {
 
 // With more rows than this, they alone can fill a machine.
 constexpr int64_t kMostRowsApart = 4096;
+constexpr double kShortestChunk = 128;
 constexpr char kPart[] = "chunk";
 
 // `stage`, and then each map of its shape that alone reads the one before.
@@ -59,12 +61,15 @@ bool FollowsAContraction(const StageGraph& graph, int stage) {
   return false;
 }
 
+Expr PositionInRow(const Structure& stage) {
+  return stage.vars[0] * stage.extents.back() + stage.vars.back();
+}
+
 bool FoldsAChunk(const Structure& stage) {
   if (stage.axes == 0 || stage.size() != stage.axes + 1 ||
       stage.extents[0] == 1)
     return false;
-  const Expr position =
-      stage.vars[0] * stage.extents.back() + stage.vars.back();
+  const Expr position = PositionInRow(stage);
   return std::ranges::any_of(stage.reads, [&](const Stream& read) {
     return std::ranges::count(read.indices, position) > 0;
   });
@@ -73,9 +78,8 @@ bool FoldsAChunk(const Structure& stage) {
 bool GathersChunks(const StageGraph& graph, const Structure& stage) {
   const auto first = std::ranges::find_if(stage.reads, &Stream::in_fold);
   if (first == stage.reads.end()) return false;
-  const auto part =
-      std::ranges::find(graph.stages, first->tensor.name, &Structure::name);
-  return part != graph.stages.end() && FoldsAChunk(*part) &&
+  const int part = graph.Find(first->tensor.name);
+  return part < graph.size() && FoldsAChunk(graph.stages[part]) &&
          first->indices[0] == stage.vars.back();
 }
 
@@ -152,6 +156,42 @@ void ChunkColumnReductions(ScheduleWriter& writer, int64_t rows) {
     if (std::ranges::any_of(fold.reads, is_shared)) {
       writer.Add("rfactor", {writer.LoopsOf(fold.name)[fold.axes], rows},
                  {writer.Fresh("partial")});
+    }
+  }
+}
+
+void DivideReductions(ScheduleWriter& writer, const Machine& machine,
+                      int64_t parts) {
+  const StageGraph graph = StageGraph::Of(writer.plan());
+  for (int i = 0; i < graph.size(); ++i) {
+    const Structure& stage = graph.stages[i];
+    if (stage.kind != StageKind::kReduce || stage.axes == stage.size() ||
+        graph.keeps_its_loops[i]) {
+      continue;
+    }
+    const std::span extents(stage.extents);
+    const auto longest = std::ranges::max_element(extents.subspan(stage.axes));
+    const int64_t chunk =
+        RoundUp(CeilDiv(*longest, parts), *longest > 256 ? 64 : 1);
+    const int64_t enough = int64_t{machine.processors} *
+                           (MatrixForm::Of(stage) ? 128 * 128 : 1024);
+    const int64_t others =
+        Volume(extents.subspan(stage.axes)) / std::max<int64_t>(*longest, 1);
+    if (chunk < *longest &&
+        Volume(extents.first(stage.axes)) * parts <= enough &&
+        static_cast<double>(others * chunk) >= kShortestChunk) {
+      const std::string partial = writer.Fresh("partial");
+      // An index that adds a chunk's start looks like a window's, until each
+      // factor has axes of its own.
+      if (writer.Add(
+              "rfactor",
+              {writer.LoopsOf(stage.name)[longest - extents.begin()], chunk},
+              {partial}) &&
+          MatrixForm::Of(stage) &&
+          !IsContraction(writer.plan().Producer(partial)->stage)) {
+        writer.Add("factors", {partial},
+                   {writer.Fresh("left"), writer.Fresh("right")});
+      }
     }
   }
 }

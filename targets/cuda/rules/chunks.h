@@ -2,7 +2,7 @@
 #define KILN_TARGETS_CUDA_RULES_CHUNKS_H_
 
 // Rewrites that cut rows or columns into chunks, so that more stages can share
-// a launch.
+// a launch, or more blocks a reduction.
 
 #include <cstdint>
 #include <set>
@@ -11,10 +11,15 @@
 
 #include "targets/common/rules/cluster.h"
 #include "targets/common/rules/writer.h"
+#include "targets/cuda/machine.h"
 
 namespace kiln::cuda {
 
+// Whether a contraction feeds `stage`, directly or not.
 bool FollowsAContraction(const StageGraph& graph, int stage);
+
+// The position in the whole domain, if `stage` folds one chunk of it.
+Expr PositionInRow(const Structure& stage);
 
 // Whether `stage` folds one chunk, which its first axis counts, of a longer
 // domain; and whether it gathers the results of such a stage.
@@ -37,6 +42,11 @@ void ChunkRowReductions(ScheduleWriter& writer, int64_t length);
 // Applies `rfactor` to each reduction down the columns of a matrix whose rows
 // another stage works on, so that a tile of rows can serve both.
 void ChunkColumnReductions(ScheduleWriter& writer, int64_t rows);
+
+// Divides each long reduction with too few results to fill the machine into
+// `parts`, whose sums a second stage adds in a fixed order.
+void DivideReductions(ScheduleWriter& writer, const Machine& machine,
+                      int64_t parts);
 
 // Applies `stack` to each contraction whose columns are read block by block, as
 // gates are, so that a tile can have some of every block.

@@ -7,6 +7,7 @@
 
 #include "ir/evaluator/instruction.h"
 #include "ir/index.h"
+#include "targets/cuda/occupancy.h"
 #include "targets/cuda/rules/operands.h"
 
 namespace kiln::cuda {
@@ -45,13 +46,13 @@ struct Share {
 // Neighbouring threads take neighbouring rows, and vectors of columns.
 Share DivideForFmas(ScheduleWriter& writer, const Tiling& tiling,
                     const std::string& rows, const std::string& columns) {
-  const Parts row = Cut(writer, rows, tiling.down);
-  const Parts group = tiling.vector > 1 ? Cut(writer, columns, tiling.vector)
+  const Parts row = writer.Cut(rows, tiling.down);
+  const Parts group = tiling.vector > 1 ? writer.Cut(columns, tiling.vector)
                                         : Parts{columns, ""};
-  const Parts column = Cut(writer, group.outer, tiling.across);
+  const Parts column = writer.Cut(group.outer, tiling.across);
   writer.Reorder({row.inner, column.inner, row.outer, column.outer});
   const Parts thread =
-      Cut(writer, writer.Fuse({row.inner, column.inner}), kWarpSize);
+      writer.Cut(writer.Fuse({row.inner, column.inner}), kWarpSize);
   return {thread.outer, thread.inner, {row.outer, column.outer}, group.inner};
 }
 
@@ -59,11 +60,11 @@ Share DivideForFmas(ScheduleWriter& writer, const Tiling& tiling,
 // every eight columns.
 Share DivideForMatrices(ScheduleWriter& writer, const Tiling& tiling,
                         const std::string& rows, const std::string& columns) {
-  const Parts line = Cut(writer, rows, 8);
-  const Parts row = Cut(writer, line.outer, tiling.height);
-  const Parts pair = Cut(writer, columns, 2);
-  const Parts quad = Cut(writer, pair.outer, 4);
-  const Parts column = Cut(writer, quad.outer, tiling.width / 2);
+  const Parts line = writer.Cut(rows, 8);
+  const Parts row = writer.Cut(line.outer, tiling.height);
+  const Parts pair = writer.Cut(columns, 2);
+  const Parts quad = writer.Cut(pair.outer, 4);
+  const Parts column = writer.Cut(quad.outer, tiling.width / 2);
   writer.Reorder({row.outer, column.outer, line.inner, quad.inner, row.inner,
                   column.inner, pair.inner});
   return {writer.Fuse({row.outer, column.outer}),
@@ -79,28 +80,17 @@ void WriteTiling(ScheduleWriter& writer, const Loops& loops, const Site& site,
   for (int var = 0; var < stage.size(); ++var) {
     const Parts parts =
         var == product.depth
-            ? Cut(writer, loops[var], tiling.tile[var])
+            ? writer.Cut(loops[var], tiling.tile[var])
             : writer.Split(loops[var], site.lengths[var], tiling.tile[var]);
     outer[var] = parts.outer;
     inner[var] = parts.inner;
   }
-  const auto of = [](const std::vector<int>& vars, const Loops& names) {
-    Loops chosen;
-    for (const int var : vars) chosen.push_back(names[var]);
-    return chosen;
-  };
-  const auto reorder = [&](const std::vector<Loops>& groups) {
-    Loops all;
-    for (const Loops& group : groups) {
-      all.insert(all.end(), group.begin(), group.end());
-    }
-    writer.Reorder(std::move(all));
-  };
   const Loops tiles(outer.begin(), outer.begin() + stage.axes);
-  reorder({tiles, of(product.batch, inner), of(product.rows, inner),
-           of(product.columns, inner)});
-  const std::string rows = writer.Fuse(of(product.rows, inner));
-  const std::string columns = writer.Fuse(of(product.columns, inner));
+  writer.Reorder(
+      Join({tiles, LoopsAt(product.batch, inner), LoopsAt(product.rows, inner),
+            LoopsAt(product.columns, inner)}));
+  const std::string rows = writer.Fuse(LoopsAt(product.rows, inner));
+  const std::string columns = writer.Fuse(LoopsAt(product.columns, inner));
   const Share share = tiling.matrix
                           ? DivideForMatrices(writer, tiling, rows, columns)
                           : DivideForFmas(writer, tiling, rows, columns);
@@ -109,13 +99,13 @@ void WriteTiling(ScheduleWriter& writer, const Loops& loops, const Site& site,
       tiling.matrix ? Parts{inner[product.depth], ""}
                     : writer.Split(inner[product.depth],
                                    tiling.tile[product.depth], kUnrolledDepth);
-  reorder({{share.warp, share.lane},
-           of(product.taps, outer),
-           {slice},
-           of(product.taps, inner),
-           {step.outer, step.inner},
-           share.unrolled,
-           {share.vector}});
+  writer.Reorder(Join({{share.warp, share.lane},
+                       LoopsAt(product.taps, outer),
+                       {slice},
+                       LoopsAt(product.taps, inner),
+                       {step.outer, step.inner},
+                       share.unrolled,
+                       {share.vector}}));
 
   for (const OperandSlice& operand : tiling.slices) {
     WriteSlice(writer, operand, stage.name, slice, site.warps);
@@ -123,7 +113,7 @@ void WriteTiling(ScheduleWriter& writer, const Loops& loops, const Site& site,
   writer.Add("bind", {share.warp, "thread.y"});
   writer.Add("bind", {share.lane, "thread.x"});
   writer.Add("unroll", {step.inner});
-  for (const std::string& loop : share.unrolled) writer.Add("unroll", {loop});
+  writer.Unroll(share.unrolled);
   writer.Add("vectorize", {share.vector});
   if (tiling.matrix) writer.Add("tensorize", {step.outer, "mma"});
   if (tiling.pipeline > 1) writer.Add("pipeline", {slice, tiling.pipeline});
@@ -208,9 +198,8 @@ class Tiler {
   // holding every tap at once if it can. If it cannot, the depth needs several
   // turns, for copies to overlap with.
   bool ChooseSlices(Tiling& tiling) const {
-    const int64_t room =
-        std::min(site_.machine.block_shared_bytes,
-                 site_.machine.processor_shared_bytes / 2 - 1024);
+    const int64_t room = std::min(site_.machine.block_shared_bytes,
+                                  SharedRoom(site_.machine, 2));
     const int64_t depth = site_.lengths[product_.depth];
     const int64_t least = tiling.matrix ? MatrixDepth() : 8;
     for (size_t apart = 0; apart <= product_.taps.size(); ++apart) {
@@ -286,14 +275,6 @@ class Tiler {
 };
 
 }  // namespace
-
-Parts Cut(ScheduleWriter& writer, const std::string& loop, int64_t factor) {
-  const std::string stem = writer.Fresh("l");
-  const Parts parts = {stem + "o", stem + "i"};
-  return writer.Add("split", {loop, factor}, {parts.outer, parts.inner})
-             ? parts
-             : Parts();
-}
 
 std::vector<Mapping> ContractionMappings(const Site& site,
                                          const MatrixForm& product,

@@ -1,8 +1,6 @@
 #ifndef KILN_TARGETS_CUDA_RULES_CONTRACTION_H_
 #define KILN_TARGETS_CUDA_RULES_CONTRACTION_H_
 
-#include <cstdint>
-#include <string>
 #include <vector>
 
 #include "targets/cuda/rules/mapping.h"
@@ -16,10 +14,6 @@ namespace kiln::cuda {
 std::vector<Mapping> ContractionMappings(const Site& site,
                                          const MatrixForm& product,
                                          bool matrix);
-
-// Unlike ScheduleWriter::Split, always makes both parts.
-ScheduleWriter::Parts Cut(ScheduleWriter& writer, const std::string& loop,
-                          int64_t factor);
 
 }  // namespace kiln::cuda
 

@@ -7,6 +7,7 @@
 
 #include "ir/evaluator/instruction.h"
 #include "ir/index.h"
+#include "targets/cuda/occupancy.h"
 
 namespace kiln::cuda {
 namespace {
@@ -15,7 +16,6 @@ constexpr double kLaunchCycles = 3000;
 constexpr double kBlockSlots = 30;
 constexpr double kCacheBytesPerCycle = 32;
 constexpr int64_t kAddressRegisters = 40;
-constexpr int64_t kReservedSharedBytes = 1024;
 
 // The worst of several limits, and a little of the rest, since they never
 // overlap perfectly.

@@ -51,10 +51,7 @@ std::optional<MatrixForm> MatrixForm::Of(const Structure& stage) {
   MatrixForm product;
   for (const Stream& read : stage.reads) {
     if (!read.in_fold) continue;
-    if (std::ranges::any_of(read.indices,
-                            [](Expr i) { return i.node().reads_memory; })) {
-      return std::nullopt;
-    }
+    if (read.IsGather()) return std::nullopt;
     product.operands.push_back(&read);
   }
   const Stream& first = **std::ranges::max_element(

@@ -133,29 +133,19 @@ std::vector<OperandSlice> SlicesOf(const Site& site, const MatrixForm& product,
 void WriteSlice(ScheduleWriter& writer, const OperandSlice& slice,
                 const std::string& reader, const std::string& loop, int warps,
                 bool quads) {
-  const bool permutes = !std::ranges::is_sorted(slice.order);
   const auto in_order = [&](const std::string& stage) {
-    const Loops loops = writer.LoopsOf(stage);
-    Loops ordered;
-    for (const int dimension : slice.order) ordered.push_back(loops[dimension]);
-    return ordered;
-  };
-  const auto lay_out = [&](const std::string& stage) {
-    std::vector<Operand> operands = {stage};
-    for (const std::string& name : in_order(stage)) operands.emplace_back(name);
-    writer.Add("layout", std::move(operands));
-  };
-  const auto copy = [&](const std::string& tensor, const std::string& stem) {
-    std::string name = writer.Fresh(stem);
-    writer.Add("cache", {reader, tensor}, {name});
-    return name;
+    return LoopsAt(slice.order, writer.LoopsOf(stage));
   };
   std::string stage = slice.tensor;
-  if (slice.is_packed) lay_out(stage = copy(stage, "packed"));
-  if (!slice.is_staged) stage = copy(stage, "slice");
+  if (slice.is_packed) {
+    stage = writer.Cache(reader, stage, "packed");
+    writer.LayOut(stage, in_order(stage));
+  }
+  if (!slice.is_staged) stage = writer.Cache(reader, stage, "slice");
   writer.Add("compute_at", {stage, loop});
   writer.Add("store_in", {stage, "shared"});
-  if (permutes) lay_out(stage);
+  if (!std::ranges::is_sorted(slice.order))
+    writer.LayOut(stage, in_order(stage));
   SpreadLoops(writer, slice.is_packed ? in_order(stage) : writer.LoopsOf(stage),
               Volume(slice.lengths), warps, slice.vector, quads);
 }

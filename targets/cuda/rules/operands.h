@@ -31,7 +31,8 @@ void SeparateFactors(ScheduleWriter& writer);
 std::vector<OperandSlice> SlicesOf(const Site& site, const MatrixForm& product,
                                    const Lengths& tile, bool matrix);
 
-// Has all threads fill `slice` in each turn of `loop`, for `reader`.
+// Has all threads fill `slice` in each turn of `loop`, for `reader`. `quads` is
+// as for SpreadLoops.
 void WriteSlice(ScheduleWriter& writer, const OperandSlice& slice,
                 const std::string& reader, const std::string& loop, int warps,
                 bool quads = false);

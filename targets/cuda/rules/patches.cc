@@ -24,15 +24,13 @@ constexpr int64_t kMostPoints = 1024;
 constexpr int64_t kMostLoaded = 48;
 constexpr double kPatchSlots = 20;
 constexpr int kLaunchWarps = 4;
+constexpr int64_t kThreads = int64_t{kWarpSize} * kLaunchWarps;
 
 bool IsSmall(const Structure& stage) {
   const int64_t taps = Volume(std::span(stage.extents).subspan(stage.axes));
   return (stage.kind == StageKind::kMap || stage.kind == StageKind::kReduce) &&
          !stage.is_contraction && taps >= 1 && taps <= kMostTaps &&
-         std::ranges::none_of(stage.reads, [](const Stream& read) {
-           return std::ranges::any_of(
-               read.indices, [](Expr i) { return i.node().reads_memory; });
-         });
+         std::ranges::none_of(stage.reads, &Stream::IsGather);
 }
 
 bool ReadsWindows(const Structure& stage, const Stream& read) {
@@ -106,8 +104,7 @@ double ArithmeticOf(const Structure& stage, const Footprint& tile) {
       std::ranges::count_if(stage.reads, [](const Stream& read) {
         return read.in_fold && IsHalf(read.tensor.type);
       }));
-  return Elements({tile.begin(), tile.begin() + stage.axes}) *
-             stage.result_ops +
+  return ResultsIn(stage, tile) * stage.result_ops +
          Elements(tile) * std::max(std::min(stage.fold_ops, 1.0),
                                    stage.fold_ops - conversions);
 }
@@ -123,12 +120,28 @@ Work WorkOf(const Structure& stage, const Footprint& tile,
     elements += Elements(shared.footprint);
   }
   work.slots = kPatchSlots + ArithmeticOf(stage, tile) + elements + passes / 2;
-  work.registers = static_cast<int64_t>(
-                       Elements({tile.begin(), tile.begin() + stage.axes})) *
+  work.registers = static_cast<int64_t>(ResultsIn(stage, tile)) *
                        std::max(stage.totals, 1) *
                        std::max(stage.widest_bytes / 4, 1) +
                    std::min(static_cast<int64_t>(elements), kMostLoaded);
   return work;
+}
+
+// Of a block whose threads take tiles of `cluster` side by side along the axis
+// `lane`. Only they share their halos.
+double BlockTraffic(const Cluster& cluster, int lane) {
+  double traffic = 0;
+  for (const auto& [name, shared] : cluster.shared) {
+    double bytes = ByteSize(shared.tensor.type);
+    bool moves = false;
+    for (const Reach& reach : shared.footprint) {
+      bytes *= static_cast<double>(reach.source == lane ? reach.step
+                                                        : reach.length());
+      moves |= reach.source != Reach::kStill;
+    }
+    traffic += bytes * (moves ? kThreads : 1);
+  }
+  return traffic;
 }
 
 struct DealtPatches {
@@ -153,9 +166,7 @@ DealtPatches WritePatches(ScheduleWriter& writer, const Loops& loops, int axes,
     inner.push_back(parts.inner);
     count *= CeilDiv(lengths[axis], patch[axis]);
   }
-  Loops all = outer;
-  all.insert(all.end(), inner.begin(), inner.end());
-  writer.Reorder(std::move(all));
+  writer.Reorder(Join({outer, inner}));
   const auto [lanes, lane] = writer.Split(writer.Fuse(outer), count, kWarpSize);
   const auto [turn, warp] =
       writer.Split(lanes, CeilDiv(count, kWarpSize), warps);
@@ -249,14 +260,15 @@ std::vector<Mapping> PatchMappings(const Site& site) {
   return mappings;
 }
 
-std::optional<PatchLaunch> PatchLaunchOf(const StageGraph& graph,
-                                         const Cluster& cluster,
-                                         const Machine& machine) {
-  constexpr int64_t kThreads = int64_t{kWarpSize} * kLaunchWarps;
+std::optional<LaunchOption> PatchLaunch(const LaunchRequest& request,
+                                        const Cluster& cluster) {
+  const StageGraph& graph = request.graph;
+  const Machine& machine = request.machine;
+
   const Member& sink = cluster.members[0];
   const Structure& last = graph.stages[sink.stage];
   if (cluster.tiles() <= kThreads) return std::nullopt;
-  PatchLaunch launch;
+  LaunchOption launch;
   Work work = WorkOf(last, sink.tile, cluster.shared);
   double points = 0;
   for (const Member& member : cluster.members) {
@@ -270,27 +282,18 @@ std::optional<PatchLaunch> PatchLaunchOf(const StageGraph& graph,
     work.slots += ArithmeticOf(stage, member.tile);
     // About half of them are live at once.
     work.registers += static_cast<int64_t>(
-        Elements({member.tile.begin(), member.tile.begin() + stage.axes}) *
-        std::max(stage.widest_bytes / 4, 1) *
+        ResultsIn(stage, member.tile) * std::max(stage.widest_bytes / 4, 1) *
         static_cast<double>(stage.stores.size()) / 2);
   }
   if (points > kMostPoints) return std::nullopt;
-  // The threads of a block lie side by side, so only they share their halos.
-  for (const auto& [name, shared] : cluster.shared) {
-    double bytes = ByteSize(shared.tensor.type);
-    bool moves = false;
-    for (const Reach& reach : shared.footprint) {
-      const bool along = reach.source == last.axes - 1;
-      bytes *= static_cast<double>(along ? reach.step : reach.length());
-      moves |= reach.source != Reach::kStill;
-    }
-    work.traffic += bytes * (moves ? kThreads : 1);
-  }
+  work.traffic = BlockTraffic(cluster, last.axes - 1);
   work.waits = 2 * kGlobalLatency;
-  launch.cycles = GridCycles(machine, work, kLaunchWarps,
-                             CeilDiv(cluster.tiles(), kThreads));
-  if (launch.cycles == kImpossible) return std::nullopt;
+  const double cycles = GridCycles(machine, work, kLaunchWarps,
+                                   CeilDiv(cluster.tiles(), kThreads));
+  if (cycles == kImpossible) return std::nullopt;
   std::ranges::sort(launch.stages);
+  launch.cycles =
+      LaunchCycles(machine, cycles, DeviceBytes(graph, launch.stages));
 
   Lengths patch;
   for (const Reach& reach : sink.tile) patch.push_back(reach.length());
@@ -303,9 +306,7 @@ std::optional<PatchLaunch> PatchLaunchOf(const StageGraph& graph,
     for (const int i : stages) {
       const std::string& name = graph.stages[i].name;
       if (name == last.name) continue;
-      for (const std::string& loop : writer.LoopsOf(name)) {
-        writer.Add("unroll", {loop});
-      }
+      writer.Unroll(writer.LoopsOf(name));
       writer.Add("compute_at", {name, lane});
     }
   };

@@ -4,11 +4,11 @@
 // Rules in which a thread takes a small box of results, unrolled. Windows that
 // overlap then load each element once, and a transpose happens in registers.
 
-#include <functional>
 #include <optional>
 #include <vector>
 
 #include "targets/common/rules/cluster.h"
+#include "targets/cuda/rules/launch_option.h"
 #include "targets/cuda/rules/mapping.h"
 
 namespace kiln::cuda {
@@ -19,17 +19,10 @@ std::vector<Lengths> Patches(const Structure& stage, const Lengths& lengths);
 
 std::vector<Mapping> PatchMappings(const Site& site);
 
-struct PatchLaunch {
-  std::vector<int> stages;  // sorted
-  double cycles = 0;        // of the grid
-  std::function<void(ScheduleWriter&)> write;
-};
-
 // A thread for each tile of `cluster`, which computes all of it in registers.
 // nullopt if that is too much, or more than one stage is stored.
-std::optional<PatchLaunch> PatchLaunchOf(const StageGraph& graph,
-                                         const Cluster& cluster,
-                                         const Machine& machine);
+std::optional<LaunchOption> PatchLaunch(const LaunchRequest& request,
+                                        const Cluster& cluster);
 
 }  // namespace kiln::cuda
 

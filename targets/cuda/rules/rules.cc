@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "ir/index.h"
 #include "ir/schedule/carry.h"
 #include "targets/common/rules/cluster.h"
 #include "targets/common/rules/inlining.h"
@@ -20,58 +19,18 @@
 #include "targets/cuda/rules/chunks.h"
 #include "targets/cuda/rules/cost.h"
 #include "targets/cuda/rules/launches.h"
-#include "targets/cuda/rules/matrix_form.h"
 #include "targets/cuda/rules/operands.h"
 #include "targets/cuda/rules/warpgroups.h"
 
 namespace kiln::cuda {
 namespace {
 
-constexpr double kShortestChunk = 128;
 // How many ways of grouping stages with one sink are followed up.
 constexpr size_t kMostGroupings = 4;
 // Past this many sets of stages left to do, only the largest launch is.
 constexpr size_t kMostStates = 96;
 // Schedules held in reserve for those that lowering refuses.
 constexpr int kSpares = 3;
-
-// Divides each long reduction with too few results to fill the machine into
-// `parts`, whose sums a second stage adds in a fixed order.
-void DivideReductions(ScheduleWriter& writer, const Machine& machine,
-                      int64_t parts) {
-  const StageGraph graph = StageGraph::Of(writer.plan());
-  for (int i = 0; i < graph.size(); ++i) {
-    const Structure& stage = graph.stages[i];
-    if (stage.kind != StageKind::kReduce || stage.axes == stage.size() ||
-        graph.keeps_its_loops[i]) {
-      continue;
-    }
-    const std::span extents(stage.extents);
-    const auto longest = std::ranges::max_element(extents.subspan(stage.axes));
-    const int64_t chunk =
-        RoundUp(CeilDiv(*longest, parts), *longest > 256 ? 64 : 1);
-    const int64_t enough = int64_t{machine.processors} *
-                           (MatrixForm::Of(stage) ? 128 * 128 : 1024);
-    const int64_t others =
-        Volume(extents.subspan(stage.axes)) / std::max<int64_t>(*longest, 1);
-    if (chunk < *longest &&
-        Volume(extents.first(stage.axes)) * parts <= enough &&
-        static_cast<double>(others * chunk) >= kShortestChunk) {
-      const std::string partial = writer.Fresh("partial");
-      // An index that adds a chunk's start looks like a window's, until each
-      // factor has axes of its own.
-      if (writer.Add(
-              "rfactor",
-              {writer.LoopsOf(stage.name)[longest - extents.begin()], chunk},
-              {partial}) &&
-          MatrixForm::Of(stage) &&
-          !IsContraction(writer.plan().Producer(partial)->stage)) {
-        writer.Add("factors", {partial},
-                   {writer.Fresh("left"), writer.Fresh("right")});
-      }
-    }
-  }
-}
 
 // Finds the cheapest sequences of launches for the stages of one plan.
 class Search {
@@ -91,9 +50,10 @@ class Search {
   }
 
   Candidate Unfused() const {
+    const std::vector<bool> open(graph_.size(), true);
     Sequence sequence;
     for (int i = graph_.size(); i-- > 0;) {
-      sequence.launches.push_back(PlainLaunch(graph_, i, machine_));
+      sequence.launches.push_back(PlainLaunch(RequestFor(open, i)));
       sequence.cycles += sequence.launches.back().cycles;
     }
     return Write(sequence);
@@ -104,6 +64,10 @@ class Search {
     std::vector<LaunchOption> launches;  // the last to run comes first
     double cycles = 0;
   };
+
+  LaunchRequest RequestFor(const std::vector<bool>& open, int sink) const {
+    return {start_.plan(), graph_, machine_, open, sink};
+  }
 
   Candidate Write(const Sequence& sequence) const {
     ScheduleWriter writer = start_;
@@ -143,15 +107,14 @@ class Search {
       const PlannedStage& stage = *plan.Producer(graph_.stages[i].name);
       return KeepsLastTerm(stage.stage) || CarriedBy(stage);
     };
-    std::vector<LaunchOption> options =
-        LaunchOptions(plan, graph_, open, sink, machine_);
-    std::ranges::move(WarpgroupLaunches(plan, graph_, open, sink, machine_),
-                      std::back_inserter(options));
+    const LaunchRequest request = RequestFor(open, sink);
+    std::vector<LaunchOption> options = LaunchOptions(request);
+    std::ranges::move(WarpgroupLaunches(request), std::back_inserter(options));
     std::erase_if(options, [&](const LaunchOption& option) {
       return std::ranges::any_of(option.stages, takes_turns);
     });
     for (const Chain& chain : FindChains(plan, graph_, open, sink)) {
-      std::ranges::move(ChainLaunches(plan, graph_, chain, machine_),
+      std::ranges::move(ChainLaunches(request, chain),
                         std::back_inserter(options));
     }
     std::ranges::stable_sort(options, {}, &LaunchOption::cycles);
@@ -191,57 +154,65 @@ std::string TextOf(const Schedule& schedule) {
   });
 }
 
+// The distinct ways to rewrite the stages of `task`, the plainest first.
+std::vector<ScheduleWriter> Rewrites(const Task& task, const Machine& machine) {
+  std::vector<ScheduleWriter> rewrites;
+  std::set<std::string> seen;
+  const auto add = [&](ScheduleWriter writer, auto rewrite) {
+    rewrite(writer);
+    InlineIntoEpilogues(writer, kImpossible, TotalsOfChunks(writer.plan()));
+    MergeRows(writer);
+    if (seen.insert(TextOf(writer.schedule())).second) {
+      rewrites.push_back(std::move(writer));
+    }
+  };
+  const ScheduleWriter start(task, /*gpu=*/true);
+  ScheduleWriter inlined = start;
+  InlineCheapMaps(inlined);
+  add(inlined, [](ScheduleWriter&) {});
+  add(inlined, SeparateFactors);
+  for (const int64_t parts : {4, 16, 128, 512}) {
+    add(inlined,
+        [&](ScheduleWriter& w) { DivideReductions(w, machine, parts); });
+  }
+  for (const int64_t rows : {8, 16, 32, 64}) {
+    add(inlined, [&](ScheduleWriter& w) { ChunkColumnReductions(w, rows); });
+  }
+  add(inlined, StackBlocks);
+  // `online` must see the maps that inlining would take away.
+  for (const int64_t length : {32, 64, 128}) {
+    add(start, [&](ScheduleWriter& w) {
+      ChunkExponentials(w, length, /*in_order=*/true);
+      InlineCheapMaps(w);
+      ChunkRowReductions(w, length);
+    });
+  }
+  for (const int64_t length : {128, 512}) {
+    add(start, [&](ScheduleWriter& w) {
+      ChunkExponentials(w, length, /*in_order=*/false);
+      InlineCheapMaps(w);
+    });
+  }
+  return rewrites;
+}
+
 }  // namespace
 
 std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
                                   int count) {
+  const std::vector<ScheduleWriter> rewrites = Rewrites(task, machine);
   std::vector<Candidate> proposed;
   Candidate unfused;
-  std::set<std::string> seen;
-  const auto propose = [&](ScheduleWriter writer) {
-    InlineIntoEpilogues(writer, kImpossible, TotalsOfChunks(writer.plan()));
-    MergeRows(writer);
-    if (!seen.insert(TextOf(writer.schedule())).second) return;
-    Search search(std::move(writer), machine, count + kSpares);
+  for (const ScheduleWriter& rewrite : rewrites) {
+    Search search(rewrite, machine, count + kSpares);
     std::ranges::move(search.Best(), std::back_inserter(proposed));
-    if (seen.size() == 1) unfused = search.Unfused();
-  };
-  ScheduleWriter inlined(task, /*gpu=*/true);
-  InlineCheapMaps(inlined);
-  propose(inlined);
-  ScheduleWriter separated = inlined;
-  SeparateFactors(separated);
-  propose(std::move(separated));
-  for (const int64_t parts : {4, 16, 128, 512}) {
-    ScheduleWriter writer = inlined;
-    DivideReductions(writer, machine, parts);
-    propose(std::move(writer));
-  }
-  for (const int64_t rows : {8, 16, 32, 64}) {
-    ScheduleWriter writer = inlined;
-    ChunkColumnReductions(writer, rows);
-    propose(std::move(writer));
-  }
-  StackBlocks(inlined);
-  propose(std::move(inlined));
-  for (const int64_t length : {32, 64, 128}) {
-    ScheduleWriter writer(task, /*gpu=*/true);
-    ChunkExponentials(writer, length, /*in_order=*/true);
-    InlineCheapMaps(writer);
-    ChunkRowReductions(writer, length);
-    propose(std::move(writer));
-  }
-  for (const int64_t length : {128, 512}) {
-    ScheduleWriter writer(task, /*gpu=*/true);
-    ChunkExponentials(writer, length, /*in_order=*/false);
-    InlineCheapMaps(writer);
-    propose(std::move(writer));
+    if (&rewrite == rewrites.data()) unfused = search.Unfused();
   }
   std::ranges::stable_sort(proposed, {}, &Candidate::cost);
 
   // Footprints are estimates, so only lowering knows whether a block fits.
   std::vector<Candidate> candidates;
-  seen = {TextOf(unfused.schedule)};
+  std::set<std::string> seen = {TextOf(unfused.schedule)};
   for (Candidate& candidate : proposed) {
     if (std::ssize(candidates) == count || candidate.cost >= unfused.cost)
       break;

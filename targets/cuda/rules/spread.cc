@@ -44,9 +44,7 @@ struct DealtLoops {
 DealtLoops Divide(ScheduleWriter& writer, const Loops& loops,
                   const Deal& deal) {
   DealtLoops parts;
-  Loops own;
-  for (const int var : deal.vars) own.push_back(loops[var]);
-  parts.turn = writer.Fuse(own);
+  parts.turn = writer.Fuse(LoopsAt(deal.vars, loops));
   int64_t count = deal.count;
   for (const auto& [part, factor] : {std::pair(&parts.vector, deal.vector),
                                      std::pair(&parts.lane, deal.lanes),
@@ -84,13 +82,11 @@ struct Layout {
 
 void WriteLayout(ScheduleWriter& writer, const Loops& loops,
                  const Layout& layout, bool turns_are_blocks) {
-  Loops order;
-  for (const auto* vars :
-       {&layout.rows.vars, &layout.columns.vars, &layout.fold.vars,
-        &layout.serial, &layout.sharers}) {
-    for (const int var : *vars) order.push_back(loops[var]);
-  }
-  writer.Reorder(order);
+  const Loops serial = LoopsAt(layout.serial, loops);
+  const Loops sharers = LoopsAt(layout.sharers, loops);
+  writer.Reorder(Join({LoopsAt(layout.rows.vars, loops),
+                       LoopsAt(layout.columns.vars, loops),
+                       LoopsAt(layout.fold.vars, loops), serial, sharers}));
   const DealtLoops rows = Divide(writer, loops, layout.rows);
   const DealtLoops columns = Divide(writer, loops, layout.columns);
   const DealtLoops fold = Divide(writer, loops, layout.fold);
@@ -98,30 +94,26 @@ void WriteLayout(ScheduleWriter& writer, const Loops& loops,
   const ScheduleWriter::Parts steps =
       writer.Split(fold.turn, folds, folds > kMostUnrolled ? kInFlight : folds);
 
-  order = {turns_are_blocks ? columns.turn : "",
-           rows.warp,
-           columns.warp,
-           columns.lane,
-           rows.turn,
-           turns_are_blocks ? "" : columns.turn,
-           fold.warp,
-           fold.lane,
-           steps.outer,
-           steps.inner};
-  for (const int var : layout.serial) order.push_back(loops[var]);
-  for (const int var : layout.sharers) order.push_back(loops[var]);
-  order.insert(order.end(), {fold.vector, columns.vector});
-  writer.Reorder(order);
+  const Loops outer = {turns_are_blocks ? columns.turn : "",
+                       rows.warp,
+                       columns.warp,
+                       columns.lane,
+                       rows.turn,
+                       turns_are_blocks ? "" : columns.turn,
+                       fold.warp,
+                       fold.lane,
+                       steps.outer,
+                       steps.inner};
+  writer.Reorder(Join({outer, serial, sharers, {fold.vector, columns.vector}}));
   for (const DealtLoops& dealt : {rows, columns, fold}) {
     BindThreads(writer, dealt, layout.quads);
   }
   writer.Add("unroll", {steps.inner});
-  for (const int var : layout.sharers) writer.Add("unroll", {loops[var]});
+  writer.Unroll(sharers);
   if (turns_are_blocks) {
     writer.Add("bind", {columns.turn, "block.x"});
   } else if (layout.unrolls) {
-    writer.Add("unroll", {rows.turn});
-    writer.Add("unroll", {columns.turn});
+    writer.Unroll({rows.turn, columns.turn});
   }
 }
 
@@ -321,6 +313,12 @@ Layout UpdateLayout(const Site& site, const Stage& scatter) {
 }
 
 }  // namespace
+
+int64_t VectorFor(const std::vector<Stream>& streams) {
+  int bytes = 8;
+  for (const Stream& stream : streams) bytes = std::min(bytes, stream.bytes());
+  return std::min(kVectorBytes / bytes, 8);
+}
 
 std::vector<Mapping> SpreadMappings(const Site& site) {
   std::vector<Mapping> mappings;

@@ -10,6 +10,9 @@
 
 namespace kiln::cuda {
 
+// The elements in 16 bytes of the narrowest of `streams`, but at most 8.
+int64_t VectorFor(const std::vector<Stream>& streams);
+
 // A map, a scan or a reduction. Each result has a thread; or, for a reduction,
 // a warp, the whole block, or one lane of every warp. Rows are divided alike in
 // all of these, so that one stage can leave them in registers for the next.

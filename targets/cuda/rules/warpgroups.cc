@@ -13,24 +13,21 @@
 #include "ir/schedule/apply.h"
 #include "ir/visit.h"
 #include "targets/cuda/rules/box_operands.h"
-#include "targets/cuda/rules/contraction.h"
 #include "targets/cuda/rules/cost.h"
 #include "targets/cuda/rules/matrix_form.h"
+#include "targets/cuda/rules/warpgroup_tiling.h"
 #include "targets/cuda/sm90_instructions.h"
 
 namespace kiln::cuda {
 namespace {
 
-using Parts = ScheduleWriter::Parts;
+using Tiling = WarpgroupTiling;
 using Vars = std::vector<int>;
 
 constexpr int64_t kWarpRows = 16;
 constexpr int64_t kMostSums = 128;
 constexpr int64_t kDeepestRing = 8;
 constexpr int64_t kRowBytes = 128;
-constexpr int64_t kPatchDepth = 2;
-// An operand that takes more is stored, not computed again for each tile.
-constexpr double kMostPrologueOps = 8;
 
 // For one processor in one cycle.
 constexpr double kHalfFmas = 2048;
@@ -42,155 +39,6 @@ constexpr double kLoadLatency = 900;
 constexpr double kTurnCycles = 40;
 // From the end of a product to the next, if its operand comes from registers.
 constexpr double kReloadCycles = 120;
-
-// One side of the product.
-struct Factor {
-  enum class Way : uint8_t {
-    kBox,     // wgmma reads a copy with the axes of `order`
-    kPacked,  // likewise, of a constant that is first put in that order
-    // Threads read a copy of the tensor itself into registers. It serves all
-    // the taps of a window, or they apply a prologue to it.
-    kPatch,
-  };
-
-  Expr read;
-  // With the formula of `map`, if the launch takes over that producer.
-  Expr value;
-  std::string map = {};
-  Way way = Way::kBox;
-  Vars order = {};
-  std::string patched = {};  // the tensor
-  int64_t bytes = 0;
-
-  bool has_prologue() const { return !CopiedRead(value); }
-};
-
-struct Tiling {
-  MatrixForm form;
-  Lengths tile;
-  int64_t warps = 0;
-  std::array<Factor, 2> factors = {};
-  bool has_halo = false;  // one patch serves all the taps
-  int64_t depth = 0;      // of the pipeline
-};
-
-Loops Pick(const Vars& vars, const Loops& loops) {
-  Loops chosen;
-  for (const int var : vars) chosen.push_back(loops[var]);
-  return chosen;
-}
-
-Loops Join(const std::vector<Loops>& groups) {
-  Loops all;
-  for (const Loops& group : groups) {
-    all.insert(all.end(), group.begin(), group.end());
-  }
-  return all;
-}
-
-// The loops of `map`, a factor of `reader`, in the order of the variables.
-Loops InOrder(const ScheduleWriter& writer, const Structure& reader,
-              const std::string& map, const Vars& order) {
-  const std::vector<Expr> reads = writer.plan().Producer(reader.name)->reads();
-  const std::vector<Expr>& indices =
-      std::ranges::find(reads, map, &Expr::name)->args();
-  const Loops loops = writer.LoopsOf(map);
-  Loops ordered;
-  for (const int var : order) {
-    ordered.push_back(
-        loops[std::ranges::find(indices, reader.vars[var]) - indices.begin()]);
-  }
-  return ordered;
-}
-
-void LayOut(ScheduleWriter& writer, const std::string& stage,
-            const Loops& loops) {
-  std::vector<Operand> operands = {stage};
-  operands.insert(operands.end(), loops.begin(), loops.end());
-  writer.Add("layout", std::move(operands));
-}
-
-// `name` is the map that `factors` made of it.
-void WriteFactor(ScheduleWriter& writer, const Factor& factor, std::string name,
-                 const Structure& reader, const std::string& loop) {
-  const auto read_copy_of = [&](const std::string& tensor) {
-    std::string copy = writer.Fresh("slice");
-    writer.Add("cache", {reader.name, tensor}, {copy});
-    return copy;
-  };
-  if (factor.way == Factor::Way::kPatch) {
-    writer.Add("inline", {name});
-    if (factor.has_prologue()) writer.Add("inline", {factor.map});
-    return WriteBox(writer,
-                    factor.patched == factor.map ? factor.map
-                                                 : read_copy_of(factor.patched),
-                    loop);
-  }
-  writer.Add("inline", {factor.map});
-  if (factor.way == Factor::Way::kPacked) {
-    // The split rounds rows up to whole 16 bytes.
-    Loops loops = InOrder(writer, reader, name, factor.order);
-    const Parts last = Cut(writer, loops.back(), kVectorBytes);
-    loops.back() = last.outer;
-    loops.push_back(last.inner);
-    LayOut(writer, name, loops);
-    name = read_copy_of(name);
-  }
-  const Loops loops = InOrder(writer, reader, name, factor.order);
-  if (loops != writer.LoopsOf(name)) LayOut(writer, name, loops);
-  WriteBox(writer, name, loop);
-}
-
-void WriteTiling(ScheduleWriter& writer, const Structure& stage,
-                 const Tiling& tiling) {
-  const MatrixForm& form = tiling.form;
-  const Loops names = {writer.Fresh("left"), writer.Fresh("right")};
-  writer.Add("factors", {stage.name}, names);
-
-  Loops outer = writer.LoopsOf(stage.name);
-  Loops inner(outer.size());
-  for (int var = 0; var < stage.size(); ++var) {
-    if (tiling.tile[var] == 1) continue;
-    const Parts parts = Cut(writer, outer[var], tiling.tile[var]);
-    outer[var] = parts.outer;
-    inner[var] = parts.inner;
-  }
-  const Loops tiles(outer.begin(), outer.begin() + stage.axes);
-  const std::string& step = inner[form.depth];
-  Loops turns = Pick(form.taps, outer);
-  const std::string slice = tiling.has_halo ? outer[form.depth] : "";
-  if (!tiling.has_halo) turns.push_back(outer[form.depth]);
-  writer.Reorder(Join({tiles,
-                       Pick(form.rows, inner),
-                       Pick(form.columns, inner),
-                       {slice},
-                       turns,
-                       {step}}));
-  const std::string blocks = writer.Fuse(tiles);
-  const std::string turn = writer.Fuse(turns);
-
-  // Each thread takes the sums that wgmma gives it.
-  const Parts line = Cut(writer, writer.Fuse(Pick(form.rows, inner)), 8);
-  const Parts half = Cut(writer, line.outer, 2);
-  const Parts slab = Cut(writer, half.outer, tiling.warps);
-  const Parts pair = Cut(writer, writer.Fuse(Pick(form.columns, inner)), 2);
-  const Parts quad = Cut(writer, pair.outer, 4);
-  const Loops unrolled = {slab.outer, half.inner, quad.outer, pair.inner};
-  writer.Reorder(Join(
-      {{slab.inner, line.inner, quad.inner, slice, turn, step}, unrolled}));
-  writer.Add("bind", {writer.Fuse({line.inner, quad.inner}), "thread.x"});
-  writer.Add("bind", {slab.inner, "thread.y"});
-  writer.Add("bind", {blocks, "block.x"});
-  for (const std::string& loop : unrolled) writer.Add("unroll", {loop});
-  writer.Add("tensorize", {step, "wgmma"});
-  for (int i = 0; i < 2; ++i) {
-    const Factor& factor = tiling.factors[i];
-    const bool outside = tiling.has_halo && factor.way == Factor::Way::kPatch;
-    WriteFactor(writer, factor, names[i], stage, outside ? slice : turn);
-  }
-  writer.Add("pipeline", {slice, kPatchDepth});
-  writer.Add("pipeline", {turn, tiling.depth});
-}
 
 // Finds lengths for `vars` that cover `extents` with the fewest tiles, each of
 // `least` to `most` points. Among equals it takes powers of two, from which TMA
@@ -242,22 +90,19 @@ class Shaper {
 
 class Tiler {
  public:
-  Tiler(const Plan& plan, const StageGraph& graph,
-        const std::vector<bool>& open, int sink, const Machine& machine)
-      : plan_(plan),
-        graph_(graph),
-        open_(open),
-        sink_(sink),
-        stage_(graph.stages[sink]),
-        machine_(machine),
-        product_(plan.Producer(stage_.name)->stage.values[0]),
+  explicit Tiler(const LaunchRequest& request)
+      : request_(request),
+        plan_(request.plan),
+        stage_(request.stage()),
+        machine_(request.machine),
+        product_(plan_.Producer(stage_.name)->stage.values[0]),
         size_(ByteSize(product_.arg(0).arg(0).type())) {}
 
   // `prologue` asks for the launches that compute a map on the rows' side.
   void Propose(const MatrixForm& form, bool prologue,
                std::vector<LaunchOption>& options) const {
     Tiling start{form, Lengths(stage_.size(), 1)};
-    std::vector<int> stages = {sink_};
+    std::vector<int> stages = {request_.sink};
     for (int i = 0; i < 2; ++i) {
       const Expr read = product_.arg(i).arg(0);
       start.factors[i] =
@@ -268,7 +113,7 @@ class Tiler {
       return;
     }
     std::ranges::sort(stages);
-    const double bytes = DeviceBytes(graph_, stages);
+    const double bytes = DeviceBytes(request_.graph, stages);
     for (const auto& [warps, slabs] :
          {std::pair(8, 1), {8, 2}, {4, 2}, {4, 1}}) {
       const int64_t rows = kWarpRows * warps * slabs;
@@ -289,7 +134,7 @@ class Tiler {
         if (cycles == kImpossible) continue;
         options.push_back({stages, LaunchCycles(machine_, cycles, bytes),
                            [&stage = stage_, tiling](ScheduleWriter& writer) {
-                             WriteTiling(writer, stage, tiling);
+                             WriteWarpgroupTiling(writer, stage, tiling);
                            }});
       }
     }
@@ -303,21 +148,16 @@ class Tiler {
   // Adds to `stages` the map that makes `read`, if that only pads a tensor, or
   // is cheap and a `prologue` is wanted.
   Factor FactorOf(Expr read, bool prologue, std::vector<int>& stages) const {
-    const auto found =
-        std::ranges::find(graph_.stages, read.name(), &Structure::name);
-    const auto i = static_cast<int>(found - graph_.stages.begin());
-    if (found == graph_.stages.end() || found->kind != StageKind::kMap ||
-        found->stores.size() != 1 || !open_[i] || graph_.is_output[i] ||
-        graph_.stays_whole[i] || graph_.readers[i] != Vars{sink_} ||
-        std::ranges::count(stage_.reads, read.name(), [](const Stream& s) {
-          return s.tensor.name;
-        }) != 1) {
+    const StageGraph& graph = request_.graph;
+    const int i = graph.Find(read.name());
+    if (i == graph.size() || !request_.IsOwnOperand(i, request_.sink) ||
+        stage_.CountReads(read.name()) != 1) {
       return {read, read};
     }
     const Expr value =
         ValuesAt(plan_.Producer(read.name())->stage, read.args())[0];
     if (!CopiedRead(value) &&
-        (!prologue || found->result_ops > kMostPrologueOps ||
+        (!prologue || graph.stages[i].result_ops > kMostOperandOps ||
          !Collect(value, Op::kCheckedIndex).empty())) {
       return {read, read};
     }
@@ -406,8 +246,7 @@ class Tiler {
   // Chooses the slices and the pipeline, and returns the grid's cycles too.
   std::pair<double, Tiling> Complete(const Tiling& start) const {
     std::pair best(kImpossible, start);
-    const int64_t width = Width(start);
-    if (size_ == 1 && width > 24 && width % 16 != 0) return best;
+    if (!HasWgmma(Width(start), size_)) return best;
     const bool has_taps = VolumeOf(start.form.taps, stage_.extents) > 1;
     for (const bool halo : {false, true}) {
       for (const int64_t row_bytes : {kRowBytes, kRowBytes / 2}) {
@@ -422,41 +261,49 @@ class Tiler {
                                        : ArrangeBox(factor, next);
         };
         if (!arrange(next.factors[0]) || !arrange(next.factors[1])) continue;
-        const double cycles = Cycles(next);
+        const int64_t tiles = Tiles(next);
+        SizeRing(next, tiles);
+        const double cycles = Cycles(next, tiles);
         if (next.depth >= 2 && cycles < best.first) best = {cycles, next};
       }
     }
     return best;
   }
 
-  // Also gives the pipeline all the room that there is.
-  double Cycles(Tiling& tiling) const {
-    const MatrixForm& form = tiling.form;
-    int64_t tiles = 1;
-    int64_t turns = 1;
-    for (int var = 0; var < stage_.size(); ++var) {
-      (var < stage_.axes ? tiles : turns) *=
-          CeilDiv(stage_.extents[var], tiling.tile[var]);
+  // How many pieces the tiling makes of the variables `first` to before `end`.
+  int64_t Pieces(const Tiling& tiling, int first, int end) const {
+    int64_t count = 1;
+    for (int var = first; var < end; ++var) {
+      count *= CeilDiv(stage_.extents[var], tiling.tile[var]);
     }
-    int64_t slot_bytes = 0;
-    int64_t halo_bytes = 0;
-    const Factor* patch = nullptr;
-    for (const Factor& factor : tiling.factors) {
-      if (factor.way == Factor::Way::kPatch) patch = &factor;
-      (tiling.has_halo && patch == &factor ? halo_bytes : slot_bytes) +=
-          factor.bytes;
-    }
+    return count;
+  }
+  int64_t Tiles(const Tiling& tiling) const {
+    return Pieces(tiling, 0, stage_.axes);
+  }
+  int64_t Turns(const Tiling& tiling) const {
+    return Pieces(tiling, stage_.axes, stage_.size());
+  }
+
+  // Gives the pipeline all the room that there is.
+  void SizeRing(Tiling& tiling, int64_t tiles) const {
     const int64_t each = CeilDiv(tiles, machine_.processors);
     const auto slots = [&](int64_t blocks) {
       return (RingRoom(machine_, blocks, tiling.warps) -
-              kPatchDepth * halo_bytes) /
-             slot_bytes;
+              kPatchDepth * tiling.HaloBytes()) /
+             tiling.SlotBytes();
     };
-    const int64_t blocks =
+    tiling.blocks =
         each > 1 && tiling.warps == kWarpgroupWarps && slots(2) >= 3 ? 2 : 1;
-    tiling.depth = std::min(
-        {slots(blocks), kDeepestRing, std::max<int64_t>(each * turns, 2)});
+    tiling.depth = std::min({slots(tiling.blocks), kDeepestRing,
+                             std::max<int64_t>(each * Turns(tiling), 2)});
+  }
 
+  // Of a grid with this many tiles.
+  double Cycles(const Tiling& tiling, int64_t tiles) const {
+    const MatrixForm& form = tiling.form;
+    const int64_t each = CeilDiv(tiles, machine_.processors);
+    const int64_t blocks = tiling.blocks;
     const auto rows = static_cast<double>(
         RoundUp(VolumeOf(form.rows, tiling.tile), kWarpRows));
     const auto columns = static_cast<double>(Width(tiling));
@@ -468,7 +315,7 @@ class Tiler {
         kBusyCacheBytes * machine_.processors /
             static_cast<double>(std::min<int64_t>(tiles, machine_.processors)));
     double products = rows * columns * deep / 2 / kHalfFmas;
-    if (patch != nullptr) {
+    if (const Factor* patch = tiling.Patch()) {
       // Another warpgroup can multiply while one fills its registers.
       const double groups =
           static_cast<double>(blocks * tiling.warps) / kWarpgroupWarps;
@@ -479,14 +326,15 @@ class Tiler {
           std::max(products, (products + prologue) / groups + kReloadCycles);
     }
     const int64_t turn_bytes =
-        slot_bytes + halo_bytes / VolumeOf(form.taps, stage_.extents);
+        tiling.SlotBytes() +
+        tiling.HaloBytes() / VolumeOf(form.taps, stage_.extents);
     const std::array limits = {
         products, rows / 64 * (64 + columns) * deep / kSharedBytes,
         static_cast<double>(turn_bytes) / cache,
         kLoadLatency / static_cast<double>(
                            blocks * std::max<int64_t>(tiling.depth - 1, 1))};
     const double sums =
-        static_cast<double>(turns) *
+        static_cast<double>(Turns(tiling)) *
         (0.9 * std::ranges::max(limits) +
          0.1 * std::reduce(limits.begin(), limits.end()) + kTurnCycles);
     const double results =
@@ -498,10 +346,8 @@ class Tiler {
            static_cast<double>(each) * (sums + results - hidden);
   }
 
+  const LaunchRequest& request_;
   const Plan& plan_;
-  const StageGraph& graph_;
-  const std::vector<bool>& open_;
-  const int sink_;
   const Structure& stage_;
   const Machine& machine_;
   const Expr product_;
@@ -510,15 +356,13 @@ class Tiler {
 
 }  // namespace
 
-std::vector<LaunchOption> WarpgroupLaunches(const Plan& plan,
-                                            const StageGraph& graph,
-                                            const std::vector<bool>& open,
-                                            int sink, const Machine& machine) {
-  const Structure& stage = graph.stages[sink];
+std::vector<LaunchOption> WarpgroupLaunches(const LaunchRequest& request) {
+  const Structure& stage = request.stage();
   std::optional<MatrixForm> form = MatrixForm::Of(stage);
-  const Stage& product = plan.Producer(stage.name)->stage;
-  if (machine.capability != kWarpgroupCapability || !form ||
-      graph.keeps_its_loops[sink] || !IsMatrixProduct(product)) {
+  const Stage& product = request.plan.Producer(stage.name)->stage;
+  if (request.machine.capability != kWarpgroupCapability || !form ||
+      request.graph.keeps_its_loops[request.sink] ||
+      !IsMatrixProduct(product)) {
     return {};
   }
   // All threads must take the same turns.
@@ -535,7 +379,7 @@ std::vector<LaunchOption> WarpgroupLaunches(const Plan& plan,
     }
   }
   std::vector<LaunchOption> options;
-  const Tiler tiler(plan, graph, open, sink, machine);
+  const Tiler tiler(request);
   tiler.Propose(*form, /*prologue=*/false, options);
   tiler.Propose(*form, /*prologue=*/true, options);
   // An instruction has 64 rows, but as few as 8 columns.
