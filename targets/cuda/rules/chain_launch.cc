@@ -42,6 +42,12 @@ Level LevelOf(const Link& link, const Stream& read) {
   return level;
 }
 
+// Of the chain that ends in `last`.
+int64_t TilesOf(const Link& last, const ChainShape& shape) {
+  return last.Batches() *
+         CeilDiv(last.stage.extents[last.Find(Kind::kRow)], shape.rows());
+}
+
 // Chooses how the operands of a chain's products reach shared memory.
 class Slicer {
  public:
@@ -162,19 +168,26 @@ std::vector<LaunchOption> ChainLaunches(const LaunchRequest& request,
   for (const Link& link : chain.links) {
     stages.insert(stages.begin(), link.index);
   }
-  const double bytes = DeviceBytes(request.graph, stages);
+  const std::vector<Demand> demands = request.forecast.DemandsOf(stages);
 
   const Link& last = chain.links[0];
   const int64_t rows = last.stage.extents[last.Find(Kind::kRow)];
   std::vector<LaunchOption> options;
-  const auto propose = [&](const ChainShape& shape, int64_t blocks,
-                           double start) {
-    const double cycles =
-        start + GridCycles(machine, ChainWork(request, *facts, shape),
-                           shape.warps, blocks);
+  const auto propose = [&](const ChainShape& shape) {
+    const Work work = ChainWork(request, *facts, shape);
+    // A loader's first boxes are not fetched ahead.
+    const double start = shape.warpgroups ? 2 * kGlobalLatency : 0;
+    const double cycles = ExpectedCycles(demands, [&](const Demand& demand) {
+      const Link sized = {last.index, AtSizes(last.stage, demand.sizes),
+                          last.parts};
+      const int64_t blocks = CeilDiv(TilesOf(sized, shape), shape.tiles);
+      return LaunchCycles(machine,
+                          start + GridCycles(machine, work.Times(demand.depth),
+                                             shape.warps, blocks),
+                          demand.bytes);
+    });
     if (cycles == kImpossible) return;
-    options.push_back({stages, LaunchCycles(machine, cycles, bytes),
-                       [facts, shape](ScheduleWriter& writer) {
+    options.push_back({stages, cycles, [facts, shape](ScheduleWriter& writer) {
                          WriteChain(writer, *facts, shape);
                        }});
   };
@@ -185,16 +198,16 @@ std::vector<LaunchOption> ChainLaunches(const LaunchRequest& request,
       if (warps >= 2 * needed) break;
       ChainShape shape = {static_cast<int>(std::min(warps, needed)), height};
       shape.slices = slicer.SlicesFor(shape);
-      const int64_t tiles = last.Batches() * CeilDiv(rows, shape.rows());
+      const int64_t tiles = TilesOf(last, shape);
       for (const int64_t turns : {1, 2, 4, 8}) {
         if (turns > 1 && (facts->chunks > 0 || turns > tiles)) break;
         shape.tiles = turns;
-        propose(shape, CeilDiv(tiles, turns), 0);
+        propose(shape);
       }
       shape.tiles = 1;
       if (machine.capability == kWarpgroupCapability &&
           shape.warps % kWarpgroupWarps == 0 && slicer.UseWarpgroups(shape)) {
-        propose(shape, tiles, 2 * kGlobalLatency);
+        propose(shape);
       }
     }
   }

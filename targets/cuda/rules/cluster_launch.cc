@@ -131,9 +131,13 @@ class Proposer {
       total.Then(mapping.work);
     }
     if (cycles(total) == kImpossible) return std::nullopt;
-    return LaunchOption{stages_,
-                        Cycles(WithHeld(total, warps), warps, cluster_.tiles(),
-                               DeviceBytes(graph_, stages_)),
+    const Lengths tile = LengthsOf(cluster_.members[0]);
+    const double expected = ExpectedCycles(
+        request_.forecast.DemandsOf(stages_), [&](const Demand& demand) {
+          return Cycles(WithHeld(total, warps).Times(demand.depth), warps,
+                        demand.Tiles(tile), demand.bytes);
+        });
+    return LaunchOption{stages_, expected,
                         [&graph = graph_, members](ScheduleWriter& writer) {
                           WriteCluster(writer, graph, members);
                         }};

@@ -33,6 +33,11 @@ void Work::Then(const Work& next) {
   registers = std::max(registers, next.registers);
 }
 
+Work Work::Times(double factor) const {
+  return {slots * factor, waits * factor, traffic * factor, shared_bytes,
+          registers};
+}
+
 double AccessSlots(const Stream& stream, int lane, int64_t vector) {
   const int64_t stride = lane < 0 ? 0 : stream.strides[lane];
   if (stride == 0) return kPassSlots;

@@ -28,6 +28,8 @@ struct Work {
 
   // Adds work that is done afterwards.
   void Then(const Work& next);
+  // In the same room, with `factor` times as much to do.
+  Work Times(double factor) const;
 };
 
 // The slots of one access by a warp whose threads each take `vector` turns of

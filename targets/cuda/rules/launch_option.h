@@ -3,6 +3,7 @@
 
 // What the rules for whole launches are asked, and what they answer.
 
+#include <cstdint>
 #include <functional>
 #include <vector>
 
@@ -10,7 +11,8 @@
 #include "targets/common/rules/cluster.h"
 #include "targets/common/rules/writer.h"
 #include "targets/cuda/machine.h"
-#include "targets/cuda/rules/mapping.h"
+#include "targets/cuda/rules/cost.h"
+#include "targets/cuda/rules/forecast.h"
 
 namespace kiln::cuda {
 
@@ -20,6 +22,7 @@ struct LaunchRequest {
   const Plan& plan;
   const StageGraph& graph;
   const Machine& machine;
+  const Forecast& forecast;
   const std::vector<bool>& open;
   int sink = 0;
 
@@ -27,6 +30,10 @@ struct LaunchRequest {
   // Whether `map` is an open map with one result that only `reader` needs, so
   // that the launch of `reader` may compute it on the way.
   bool IsOwnOperand(int map, int reader) const;
+  // The expected time of a launch whose blocks each do `work` for a run of
+  // results; kImpossible if one does not fit.
+  double Cycles(const std::vector<int>& stages, const Work& work, int warps,
+                int64_t blocks) const;
 };
 
 // An operand that takes more is stored, not computed again for each tile.
@@ -38,12 +45,6 @@ struct LaunchOption {
   double cycles = 0;
   std::function<void(ScheduleWriter&)> write;
 };
-
-// The extents of `stage`, with 1 for an empty one.
-Lengths Extents(const Structure& stage);
-
-// The bytes that `stages`, sorted, read from others or write for others.
-double DeviceBytes(const StageGraph& graph, const std::vector<int>& stages);
 
 }  // namespace kiln::cuda
 

@@ -82,19 +82,18 @@ std::set<Lengths> ProductTiles(const Structure& stage,
 
 LaunchOption GridLaunch(const LaunchRequest& request, int64_t vector) {
   const Structure& stage = request.stage();
-  const Machine& machine = request.machine;
+
   if (request.graph.keeps_its_loops[request.sink]) {
     return {{request.sink}, 0, [&stage](ScheduleWriter& writer) {
               writer.Add("root", {stage.name});
             }};
   }
-  const Site site{machine, stage, Extents(stage), /*warps=*/4, vector, {}};
+  const Site site{request.machine, stage,  Extents(stage),
+                  /*warps=*/4,     vector, {}};
   const Mapping mapping = GridMapping(site);
   return {{request.sink},
-          LaunchCycles(
-              machine,
-              GridCycles(machine, mapping.work, site.warps, GridBlocks(site)),
-              DeviceBytes(request.graph, {request.sink})),
+          request.Cycles({request.sink}, mapping.work, site.warps,
+                         GridBlocks(site)),
           [&stage, mapping](ScheduleWriter& writer) {
             mapping.write(writer, writer.LoopsOf(stage.name));
           }};

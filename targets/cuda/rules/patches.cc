@@ -263,7 +263,6 @@ std::vector<Mapping> PatchMappings(const Site& site) {
 std::optional<LaunchOption> PatchLaunch(const LaunchRequest& request,
                                         const Cluster& cluster) {
   const StageGraph& graph = request.graph;
-  const Machine& machine = request.machine;
 
   const Member& sink = cluster.members[0];
   const Structure& last = graph.stages[sink.stage];
@@ -288,12 +287,10 @@ std::optional<LaunchOption> PatchLaunch(const LaunchRequest& request,
   if (points > kMostPoints) return std::nullopt;
   work.traffic = BlockTraffic(cluster, last.axes - 1);
   work.waits = 2 * kGlobalLatency;
-  const double cycles = GridCycles(machine, work, kLaunchWarps,
-                                   CeilDiv(cluster.tiles(), kThreads));
-  if (cycles == kImpossible) return std::nullopt;
   std::ranges::sort(launch.stages);
-  launch.cycles =
-      LaunchCycles(machine, cycles, DeviceBytes(graph, launch.stages));
+  launch.cycles = request.Cycles(launch.stages, work, kLaunchWarps,
+                                 CeilDiv(cluster.tiles(), kThreads));
+  if (launch.cycles == kImpossible) return std::nullopt;
 
   Lengths patch;
   for (const Reach& reach : sink.tile) patch.push_back(reach.length());

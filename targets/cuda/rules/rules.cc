@@ -18,6 +18,7 @@
 #include "targets/cuda/rules/chain_launch.h"
 #include "targets/cuda/rules/chunks.h"
 #include "targets/cuda/rules/cost.h"
+#include "targets/cuda/rules/forecast.h"
 #include "targets/cuda/rules/launches.h"
 #include "targets/cuda/rules/operands.h"
 #include "targets/cuda/rules/warpgroups.h"
@@ -35,9 +36,11 @@ constexpr int kSpares = 3;
 // Finds the cheapest sequences of launches for the stages of one plan.
 class Search {
  public:
-  Search(ScheduleWriter start, const Machine& machine, size_t count)
+  Search(ScheduleWriter start, const Machine& machine,
+         const std::vector<Scenario>& scenarios, size_t count)
       : start_(std::move(start)),
         graph_(StageGraph::Of(start_.plan())),
+        forecast_(graph_, scenarios),
         machine_(machine),
         count_(count) {}
 
@@ -66,7 +69,7 @@ class Search {
   };
 
   LaunchRequest RequestFor(const std::vector<bool>& open, int sink) const {
-    return {start_.plan(), graph_, machine_, open, sink};
+    return {start_.plan(), graph_, machine_, forecast_, open, sink};
   }
 
   Candidate Write(const Sequence& sequence) const {
@@ -143,6 +146,7 @@ class Search {
 
   const ScheduleWriter start_;
   const StageGraph graph_;
+  const Forecast forecast_;
   const Machine& machine_;
   const size_t count_;
   std::map<std::vector<bool>, std::vector<Sequence>> done_;
@@ -201,10 +205,12 @@ std::vector<ScheduleWriter> Rewrites(const Task& task, const Machine& machine) {
 std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
                                   int count) {
   const std::vector<ScheduleWriter> rewrites = Rewrites(task, machine);
+  const std::vector<Scenario> scenarios =
+      TimedScenarios(rewrites[0].plan(), machine);
   std::vector<Candidate> proposed;
   Candidate unfused;
   for (const ScheduleWriter& rewrite : rewrites) {
-    Search search(rewrite, machine, count + kSpares);
+    Search search(rewrite, machine, scenarios, count + kSpares);
     std::ranges::move(search.Best(), std::back_inserter(proposed));
     if (&rewrite == rewrites.data()) unfused = search.Unfused();
   }

@@ -113,7 +113,7 @@ class Tiler {
       return;
     }
     std::ranges::sort(stages);
-    const double bytes = DeviceBytes(request_.graph, stages);
+    const std::vector<Demand> demands = request_.forecast.DemandsOf(stages);
     for (const auto& [warps, slabs] :
          {std::pair(8, 1), {8, 2}, {4, 2}, {4, 1}}) {
       const int64_t rows = kWarpRows * warps * slabs;
@@ -130,12 +130,12 @@ class Tiler {
             slabs * Width(start) / 2 > kMostSums) {
           continue;
         }
-        const auto [cycles, tiling] = Complete(start);
+        const auto [cycles, tiling] = Complete(start, demands);
         if (cycles == kImpossible) continue;
-        options.push_back({stages, LaunchCycles(machine_, cycles, bytes),
-                           [&stage = stage_, tiling](ScheduleWriter& writer) {
-                             WriteWarpgroupTiling(writer, stage, tiling);
-                           }});
+        options.push_back(
+            {stages, cycles, [&stage = stage_, tiling](ScheduleWriter& writer) {
+               WriteWarpgroupTiling(writer, stage, tiling);
+             }});
       }
     }
   }
@@ -243,8 +243,9 @@ class Tiler {
     return true;
   }
 
-  // Chooses the slices and the pipeline, and returns the grid's cycles too.
-  std::pair<double, Tiling> Complete(const Tiling& start) const {
+  // Chooses the slices and the pipeline, and returns the launch's cycles too.
+  std::pair<double, Tiling> Complete(const Tiling& start,
+                                     const std::vector<Demand>& demands) const {
     std::pair best(kImpossible, start);
     if (!HasWgmma(Width(start), size_)) return best;
     const bool has_taps = VolumeOf(start.form.taps, stage_.extents) > 1;
@@ -261,32 +262,34 @@ class Tiler {
                                        : ArrangeBox(factor, next);
         };
         if (!arrange(next.factors[0]) || !arrange(next.factors[1])) continue;
-        const int64_t tiles = Tiles(next);
-        SizeRing(next, tiles);
-        const double cycles = Cycles(next, tiles);
+        SizeRing(next);
+        const double cycles =
+            ExpectedCycles(demands, [&](const Demand& demand) {
+              return LaunchCycles(machine_, Cycles(next, demand.extents),
+                                  demand.bytes);
+            });
         if (next.depth >= 2 && cycles < best.first) best = {cycles, next};
       }
     }
     return best;
   }
 
-  // How many pieces the tiling makes of the variables `first` to before `end`.
-  int64_t Pieces(const Tiling& tiling, int first, int end) const {
-    int64_t count = 1;
-    for (int var = first; var < end; ++var) {
-      count *= CeilDiv(stage_.extents[var], tiling.tile[var]);
+  struct Counts {
+    int64_t tiles = 1;
+    int64_t turns = 1;  // of each
+  };
+  Counts CountsOf(const Tiling& tiling, const Lengths& extents) const {
+    Counts counts;
+    for (int var = 0; var < stage_.size(); ++var) {
+      (var < stage_.axes ? counts.tiles : counts.turns) *=
+          CeilDiv(extents[var], tiling.tile[var]);
     }
-    return count;
-  }
-  int64_t Tiles(const Tiling& tiling) const {
-    return Pieces(tiling, 0, stage_.axes);
-  }
-  int64_t Turns(const Tiling& tiling) const {
-    return Pieces(tiling, stage_.axes, stage_.size());
+    return counts;
   }
 
   // Gives the pipeline all the room that there is.
-  void SizeRing(Tiling& tiling, int64_t tiles) const {
+  void SizeRing(Tiling& tiling) const {
+    const auto [tiles, turns] = CountsOf(tiling, stage_.extents);
     const int64_t each = CeilDiv(tiles, machine_.processors);
     const auto slots = [&](int64_t blocks) {
       return (RingRoom(machine_, blocks, tiling.warps) -
@@ -296,11 +299,12 @@ class Tiler {
     tiling.blocks =
         each > 1 && tiling.warps == kWarpgroupWarps && slots(2) >= 3 ? 2 : 1;
     tiling.depth = std::min({slots(tiling.blocks), kDeepestRing,
-                             std::max<int64_t>(each * Turns(tiling), 2)});
+                             std::max<int64_t>(each * turns, 2)});
   }
 
-  // Of a grid with this many tiles.
-  double Cycles(const Tiling& tiling, int64_t tiles) const {
+  // Of the grid, where the stage has these extents.
+  double Cycles(const Tiling& tiling, const Lengths& extents) const {
+    const auto [tiles, turns] = CountsOf(tiling, extents);
     const MatrixForm& form = tiling.form;
     const int64_t each = CeilDiv(tiles, machine_.processors);
     const int64_t blocks = tiling.blocks;
@@ -334,7 +338,7 @@ class Tiler {
         kLoadLatency / static_cast<double>(
                            blocks * std::max<int64_t>(tiling.depth - 1, 1))};
     const double sums =
-        static_cast<double>(Turns(tiling)) *
+        static_cast<double>(turns) *
         (0.9 * std::ranges::max(limits) +
          0.1 * std::reduce(limits.begin(), limits.end()) + kTurnCycles);
     const double results =
