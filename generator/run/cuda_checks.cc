@@ -18,6 +18,7 @@
 #include "ir/reference/random_inputs.h"
 #include "re2/re2.h"
 #include "targets/cuda/ptx.h"
+#include "targets/cuda/sm90_launch.h"
 #include "targets/cuda/variant.h"
 
 namespace kiln::cuda {
@@ -73,6 +74,15 @@ void ExpectCode(const Function& function, const Machine& machine,
   EXPECT_FALSE(
       RE2::PartialMatch(cubin->report, R"([1-9]\d* bytes (spill|stack))"))
       << cubin->report;
+  // With fewer, setmaxnreg would wait for ever.
+  for (const Entry& entry : EntriesOf(variant)) {
+    const int64_t needed = RegistersAtLaunch(entry.body);
+    if (needed == 0) continue;
+    int64_t used = 0;
+    RE2::PartialMatch(cubin->report, "(?s)'" + entry.name + R"('.*?Used (\d+))",
+                      &used);
+    EXPECT_EQ(used, needed) << entry.name;
+  }
 }
 
 }  // namespace kiln::cuda

@@ -51,8 +51,8 @@ constexpr std::string_view kWaitForPhase = "mbarrier.try_wait";
 // lies there densely, but with byte x at x ^ (x / 128 % (swizzle / 16) * 16).
 // Last operand: the mbarrier that counts its bytes.
 constexpr std::string_view kLoadBox = "tma.load";
-// It is a group of its own. Elements outside the extents are left out, but a
-// row is cut only at a multiple of 16 bytes.
+// It is a group of its own, and no start of its box is negative. Elements past
+// the extents are left out, but a row is cut only at a multiple of 16 bytes.
 constexpr std::string_view kStoreBox = "tma.store";
 // Immediate: how many of this thread's newest kStoreBox may still be reading.
 constexpr std::string_view kWaitForBoxes = "tma.wait_group.read";

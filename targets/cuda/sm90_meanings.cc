@@ -72,6 +72,7 @@ class Transfer {
       valid_ &= axis.extent >= 1 && axis.length * axis.step <= 256 &&
                 axis.step <= 8 &&
                 axis.start == static_cast<int32_t>(axis.start) &&
+                (axis.start >= 0 || warp.call().name() == kLoadBox) &&
                 (i == 0 ? axis.stride == 1 && axis.step == 1
                         : axis.stride > 0 && axis.stride * size_ % 16 == 0);
     }
