@@ -1,7 +1,10 @@
 // Specs, through schedules and lowering, to the evaluator and to ptxas.
+#include <algorithm>
+#include <cstdint>
 #include <fstream>
 #include <sstream>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -128,6 +131,20 @@ TEST(CandidatesTest, EveryOneIsRight) {
           absl::OkStatus());
     }
   }
+}
+
+TEST(CandidatesTest, TilesSuitTheTypicalSize) {
+  const auto tile_rows = [](int typical) {
+    const OneTask one(absl::StrCat(
+        "param T <= 4096 typical ", typical,
+        "\nfunc f(x: f16[T, 512], w: f16[512, 1024]) -> (y) { y = x @ w }"));
+    const Schedule schedule =
+        Candidates(one.task(), *FindMachine("sm_80"))[0].schedule;
+    return std::get<int64_t>(
+        std::ranges::find(schedule, "split", &Step::action)->operands[1]);
+  };
+  EXPECT_LE(tile_rows(16), 32);
+  EXPECT_GE(tile_rows(4096), 64);
 }
 
 // `stmt` without the `n`th statement that is a barrier or a wait for copies.

@@ -29,14 +29,16 @@ class Estimator {
         links_(facts.chain.links),
         machine_(request.machine) {}
 
-  Work WorkOf(const ChainShape& shape) const {
+  Work WorkOf(const ChainShape& shape, double depth) const {
+    const double chunks = std::max(facts_.chunks * depth, 1.0);
     const auto times = [&](Level level) {
-      return level == Level::kBlock
-                 ? 1
-                 : static_cast<double>(shape.tiles) *
-                       (level == Level::kChunk ? facts_.chunks : 1);
+      return level == Level::kBlock ? 1
+                                    : static_cast<double>(shape.tiles) *
+                                          (level == Level::kChunk ? chunks : 1);
     };
     const Level turns = facts_.chunks > 0 ? Level::kChunk : Level::kTile;
+    const bool is_pipelined =
+        !shape.warpgroups && (facts_.chunks > 1 || shape.tiles > 1);
     Work work = {.registers = RegistersOf(shape)};
     Pipes pipes = {.plain = kTurnSlots * times(turns)};
     for (size_t i = 0; i < links_.size(); ++i) {
@@ -57,9 +59,7 @@ class Estimator {
                                                    : 1;
       work.shared_bytes +=
           slice.work.shared_bytes *
-          (level == turns && times(level) > 1 && !shape.warpgroups
-               ? kChainPipelineDepth
-               : ring);
+          (level == turns && is_pipelined ? kChainPipelineDepth : ring);
     }
     const double busiest = std::max({pipes.matrix, pipes.memory, pipes.plain});
     work.slots =
@@ -231,8 +231,8 @@ class Estimator {
 }  // namespace
 
 Work ChainWork(const LaunchRequest& request, const ChainFacts& facts,
-               const ChainShape& shape) {
-  return Estimator(request, facts).WorkOf(shape);
+               const ChainShape& shape, double depth) {
+  return Estimator(request, facts).WorkOf(shape, depth);
 }
 
 int64_t ChainRegisters(const LaunchRequest& request, const ChainFacts& facts,

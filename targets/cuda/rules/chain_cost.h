@@ -9,9 +9,10 @@
 
 namespace kiln::cuda {
 
-// What one block does, which also tells whether it fits.
+// What one block does, if its rows have `depth` times the chunks that they have
+// at the bounds.
 Work ChainWork(const LaunchRequest& request, const ChainFacts& facts,
-               const ChainShape& shape);
+               const ChainShape& shape, double depth);
 
 // The most registers that a thread's values take at once.
 int64_t ChainRegisters(const LaunchRequest& request, const ChainFacts& facts,

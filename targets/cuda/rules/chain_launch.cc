@@ -174,17 +174,16 @@ std::vector<LaunchOption> ChainLaunches(const LaunchRequest& request,
   const int64_t rows = last.stage.extents[last.Find(Kind::kRow)];
   std::vector<LaunchOption> options;
   const auto propose = [&](const ChainShape& shape) {
-    const Work work = ChainWork(request, *facts, shape);
     // A loader's first boxes are not fetched ahead.
     const double start = shape.warpgroups ? 2 * kGlobalLatency : 0;
     const double cycles = ExpectedCycles(demands, [&](const Demand& demand) {
       const Link sized = {last.index, AtSizes(last.stage, demand.sizes),
                           last.parts};
+      const Work work = ChainWork(request, *facts, shape, demand.depth);
       const int64_t blocks = CeilDiv(TilesOf(sized, shape), shape.tiles);
-      return LaunchCycles(machine,
-                          start + GridCycles(machine, work.Times(demand.depth),
-                                             shape.warps, blocks),
-                          demand.bytes);
+      return LaunchCycles(
+          machine, start + GridCycles(machine, work, shape.warps, blocks),
+          demand.bytes);
     });
     if (cycles == kImpossible) return;
     options.push_back({stages, cycles, [facts, shape](ScheduleWriter& writer) {

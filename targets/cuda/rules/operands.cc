@@ -144,8 +144,9 @@ void WriteSlice(ScheduleWriter& writer, const OperandSlice& slice,
   if (!slice.is_staged) stage = writer.Cache(reader, stage, "slice");
   writer.Add("compute_at", {stage, loop});
   writer.Add("store_in", {stage, "shared"});
-  if (!std::ranges::is_sorted(slice.order))
+  if (!std::ranges::is_sorted(slice.order)) {
     writer.LayOut(stage, in_order(stage));
+  }
   SpreadLoops(writer, slice.is_packed ? in_order(stage) : writer.LoopsOf(stage),
               Volume(slice.lengths), warps, slice.vector, quads);
 }
