@@ -18,6 +18,7 @@ from onnx_graph import Tensors, signature
 from timing import Call
 
 CPU_SECONDS = 120  # for one compilation
+MOST_FUNCS = 64  # Halide takes over a minute on ResNet-18, which has 89
 
 
 def cache_directory() -> Path:
@@ -102,10 +103,14 @@ class Halide(Compiler):
     subtract_overhead = False
 
     def variants(self, model: onnx.ModelProto, path: str, feeds: Tensors) -> Variants:
+        translation = self.driver.Translation(model)
+        if translation.funcs > MOST_FUNCS:
+            return
+
         def build(scheduler: str, clamped: bool = False) -> Call:
             return Call(
                 ctypes.CDLL(str(self.compiled(path, scheduler, self.threads, clamped))).entry,
-                [*feeds.values(), *self.driver.Translation(model).weights],
+                [*feeds.values(), *translation.weights],
                 [signature(value) for value in model.graph.output],
             )
 
