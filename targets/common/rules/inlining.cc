@@ -118,6 +118,22 @@ bool HasSlowScalarEpilogue(const Plan& plan, const PlannedStage& fold) {
          });
 }
 
+// A tile of sums leaves few registers for a long formula, which runs faster in
+// a loop of its own. Only after a short sum is that worth a trip through
+// memory.
+bool HasCrowdedEpilogue(const Plan& plan, const PlannedStage& fold) {
+  constexpr double kFewestTerms = 8;
+  constexpr double kMostTerms = 128;
+  constexpr double kLongFormula = 14;
+  const Stage& stage = fold.stage;
+  const DType type = stage.values[0].type();
+  const double terms = Points(stage) / Points(Stage{.axes = stage.axes});
+  return !plan.gpu && IsFloat(type) &&
+         stage.combiner == Combiner::Of(Op::kAdd, type) &&
+         terms >= kFewestTerms && terms <= kMostTerms &&
+         OperationCount(plan.Readers(fold)[0]->stage.values) >= kLongFormula;
+}
+
 // Whether `map` costs nothing on a contraction's accumulators, while each of
 // several readers would repeat it.
 bool IsSharedEpilogue(const Plan& plan, const PlannedStage& map) {
@@ -181,8 +197,10 @@ bool IsCheaperInlined(const Plan& plan, const PlannedStage& map) {
   const auto guards =
       static_cast<double>(std::ranges::count_if(s.reads, &Stream::guarded));
   // So has each read that is clamped, as at the edge of an image.
-  const auto clamps = static_cast<double>(std::ranges::count_if(
-      s.reads, [&](const Stream& read) { return !plan.gpu && read.local && IsClamped(read); }));
+  const auto clamps = static_cast<double>(
+      std::ranges::count_if(s.reads, [&](const Stream& read) {
+        return !plan.gpu && read.local && IsClamped(read);
+      }));
   const double cost = s.result_ops + loads + guards + clamps;
   return pads || uses * cost <= cost + 2 + uses;
 }
@@ -216,7 +234,8 @@ void InlineIntoEpilogues(ScheduleWriter& writer, double longest,
          writer.Decide(
              "inline " + stage.name(),
              Points(stage) <= longest * Points(Stage{.axes = stage.axes}) &&
-                 !HasSlowScalarEpilogue(plan, plan.stages[i])))) {
+                 !HasSlowScalarEpilogue(plan, plan.stages[i]) &&
+                 !HasCrowdedEpilogue(plan, plan.stages[i])))) {
       writer.Add("inline", {stage.name()});
     }
   }

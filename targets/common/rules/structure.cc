@@ -242,6 +242,15 @@ Structure Structure::Of(const Plan& plan, const PlannedStage& planned) {
     }
     inner = stage.combiner(totals, stage.values);
   }
+  s.in_formula.resize(s.size());
+  for (const Expr value : stage.values) {
+    const Expr formula = Rewrite(value, [](Expr e) {
+      return e.Is(Op::kRead) ? Local("read", e.type()) : e;
+    });
+    for (int i = 0; i < s.size(); ++i) {
+      if (Uses(formula, s.vars[i])) s.in_formula[i] = true;
+    }
+  }
   s.periods = PeriodsOf(stage);
   std::vector<Expr> copies = inner;
   for (int i = 0; i < s.axes; ++i) {

@@ -54,6 +54,8 @@ struct Structure {
   // different formulas, or 0. Unrolled that far, the formulas share most of
   // their work.
   std::vector<int> periods = {};
+  // For each variable, whether the formula uses it other than in an index.
+  std::vector<bool> in_formula = {};
   int axes = 0;              // how many of `vars` are axes
   int ordered = -1;          // the axis of a scan or a sort
   bool associative = false;  // the scan's terms may be grouped in any way

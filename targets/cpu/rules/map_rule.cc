@@ -27,10 +27,11 @@ bool Continues(const LoopRequest& request, int axis) {
             stream.strides[axis - 1] <= kLongestDenseRow / stream.bytes()) &&
            stream.strides[axis - 1] == stream.strides[axis] * s.extents[axis];
   };
-  return s.vars[axis].arg(0).AsInt() &&
-         request.length(axis) == s.extents[axis] && axis - 1 != s.ordered &&
-         s.runs[axis] == kLongestRun && s.runs[axis - 1] == kLongestRun &&
-         !request.Slides(axis - 1) && std::ranges::all_of(s.reads, continues) &&
+  return s.vars[axis].arg(0).AsInt() && !s.in_formula[axis] &&
+         !s.in_formula[axis - 1] && request.length(axis) == s.extents[axis] &&
+         axis - 1 != s.ordered && s.runs[axis] == kLongestRun &&
+         s.runs[axis - 1] == kLongestRun && !request.Slides(axis - 1) &&
+         std::ranges::all_of(s.reads, continues) &&
          std::ranges::all_of(s.stores, continues);
 }
 
