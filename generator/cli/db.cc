@@ -85,6 +85,10 @@ class Audit {
       auto& tasks = audit.tasks_[std::string(target.name())];
       for (const Task* task : audit.job_.tasks(target)) {
         tasks.emplace(KeyOf(*task), task);
+        if (const Record* record =
+                audit.job_.scheduler.FindRecord(*task, target)) {
+          tasks.emplace(record->key, task);
+        }
       }
     }
     return audit;

@@ -106,6 +106,21 @@ TEST_F(Records, KeysAreBlindToNamesAndWeights) {
   EXPECT_TRUE(Has(Kiln("check" + flags), "1 passed"));
 }
 
+TEST_F(Records, ARecordServesOtherValuesOfAScalar) {
+  const std::string spec =
+      "const w: f32[] = 0.25\n"
+      "func scale(x: f32[12, 40]) -> (y) { y[i, j] = x[i, j] * w }\n";
+  Write("k.kiln", spec);
+  const std::string line = Add(5);
+  Write("k.kiln", absl::StrReplaceAll(spec, {{"0.25", "-3e-9"}}));
+  const std::string flags = " k.kiln --database=d.jsonl";
+  EXPECT_EQ(Sources(flags), "record");
+  EXPECT_TRUE(Has(Kiln("check --require_records" + flags), "1 passed"));
+  EXPECT_EQ(errors(), "");
+  Kiln("db prune" + flags);
+  EXPECT_EQ(Read("d.jsonl"), line);
+}
+
 // The database is never regenerated: users have such files checked in.
 TEST_F(Records, Version1RecordsKeepTheirKeysAndApply) {
   const std::string flags =

@@ -110,11 +110,29 @@ void Scheduler::AddSchedules(std::vector<ScheduleEntry> entries) {
   for (ScheduleEntry& entry : entries) entries_.push_back({std::move(entry)});
 }
 
-const Record* Scheduler::FindRecord(const Target& target,
-                                    const std::string& key) const {
+const Record* Scheduler::FindRecord(const Task& task, const Target& target) {
+  if (databases_.empty()) return nullptr;
+  const std::string text = CanonicalText(task);
+  const std::string key = KeyOfText(text);
   for (const std::string_view name : target.lineage()) {
     for (const DatabaseFile& file : std::views::reverse(databases_)) {
       if (const Record* record = file.records.Find(name, key)) return record;
+    }
+  }
+  const std::string outline = WithoutNumbers(text);
+  for (const std::string_view name : target.lineage()) {
+    for (DatabaseFile& file : std::views::reverse(databases_)) {
+      if (file.alike.empty()) {
+        for (const Record* record : file.records.records()) {
+          file.alike.try_emplace({record->target, WithoutNumbers(record->text)},
+                                 record);
+        }
+      }
+      const auto it = file.alike.find({std::string(name), outline});
+      if (it != file.alike.end() &&
+          CheckSchedule(task, it->second->steps, target.gpu()).ok()) {
+        return it->second;
+      }
     }
   }
   return nullptr;
@@ -233,7 +251,8 @@ Choice Scheduler::Choose(const Task& task, const Target& target) {
   for (const std::string_view name : target.lineage()) {
     asked_.emplace(name, choice.key);
   }
-  const Record* record = FindRecord(target, choice.key);
+  const Record* record = FindRecord(task, target);
+  if (record != nullptr) asked_.emplace(record->target, record->key);
   const std::vector<Entry*> schedules = FindSchedules(task, target);
   choice.pinned = !schedules.empty() && schedules.front()->pin;
 
@@ -289,7 +308,7 @@ absl::Status Scheduler::CheckPins(std::span<const Target> targets) const {
 // The last database that is named after the target or has a record for it.
 std::string Scheduler::DatabaseOf(const Target& target) const {
   for (const std::string_view name : target.lineage()) {
-    for (const auto& [path, records] : std::views::reverse(databases_)) {
+    for (const auto& [path, records, alike] : std::views::reverse(databases_)) {
       if (std::filesystem::path(path).stem() == name ||
           absl::c_any_of(records.records(), [&](const Record* record) {
             return record->target == name;

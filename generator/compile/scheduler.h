@@ -57,6 +57,9 @@ class Scheduler {
   void AddSchedules(std::vector<ScheduleEntry> entries);
 
   Choice Choose(const Task& task, const Target& target);
+  // The record for `task`; else one for a task that differs only in its
+  // numbers, if its steps apply; else null.
+  const Record* FindRecord(const Task& task, const Target& target);
   // What the user's rules allow for `task`; nullopt if none applies.
   std::optional<DecisionSpace> RuleSpace(const Task& task,
                                          const Target& target) const;
@@ -85,9 +88,10 @@ class Scheduler {
   struct DatabaseFile {
     std::string path;
     Database records;
+    // By target and by WithoutNumbers of their text. Empty until needed.
+    std::map<std::pair<std::string, std::string>, const Record*> alike = {};
   };
 
-  const Record* FindRecord(const Target& target, const std::string& key) const;
   std::vector<Entry*> FindSchedules(const Task& task, const Target& target);
   int FindRule(const Task& task, const Stage& stage,
                const Target& target) const;

@@ -19,6 +19,7 @@
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/SHA256.h"
 #include "nlohmann/json.hpp"
+#include "re2/re2.h"
 
 namespace kiln {
 namespace {
@@ -68,6 +69,13 @@ std::string KeyOfText(std::string_view canonical_text) {
   const auto digest = hash.final();
   return absl::BytesToHexString(
       std::string(digest.begin(), digest.begin() + kKeyBytes));
+}
+
+std::string WithoutNumbers(std::string canonical_text) {
+  static constexpr LazyRE2 kNumber = {
+      R"(-?\b\d[\d.]*(?:e[-+]\d+)?((?:bf|f|i|u)\d+)\b)"};
+  RE2::GlobalReplace(&canonical_text, *kNumber, R"(\1)");
+  return canonical_text;
 }
 
 Record MakeRecord(const Task& task, std::string_view target, Schedule steps,

@@ -19,6 +19,10 @@ inline std::string KeyOf(const Task& task) {
   return KeyOfText(CanonicalText(task));
 }
 
+// A canonical text without the values of its typed numbers, as which weights of
+// one element appear. Tasks that agree in this can share a schedule.
+std::string WithoutNumbers(std::string canonical_text);
+
 struct Measurement {
   double seconds = 0;
   int threads = 1;
