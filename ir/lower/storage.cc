@@ -62,9 +62,19 @@ class ValueLowering {
       case Op::kRead: {
         Access access = storage_.at(e.name()).At(args);
         if (Strays(e)) access.mask = And(guard, access.mask);
+        for (const Expr checked : Collect(e, Op::kCheckedIndex)) {
+          if (guard == Bool(true) || checked.arg(1).bounds().min > 0) continue;
+          access.mask = And(access.mask, Lt(0, Lower(checked.arg(1), guard)));
+        }
         return Load(access);
       }
       case Op::kCheckedIndex:
+        // An index that is not used becomes 0, which an empty axis would refuse
+        // too. So that axis counts as one long, and an index in use as 1.
+        if (guard != Bool(true) && args[1].bounds().min == 0) {
+          args = {Select(Lt(0, args[1]), args[0], Like(args[0], 1)),
+                  Max(args[1], 1)};
+        }
         return CheckedIndex(Select(guard, args[0], Like(args[0], 0)), args[1]);
       case Op::kBitcast:
         return Bitcast(e.type(), Cast(e.arg(0).type(), args[0]));

@@ -6,7 +6,8 @@
 // work in f64 and a sum does not round the products that it adds.
 //
 // `sizes` pairs every run-time size in use with an Index constant. A bad index
-// in the data gives kOutOfRange, which nothing else does.
+// in the data gives kOutOfRange, which nothing else does, unless it is on the
+// side of a select that is not taken.
 
 #include <cstdint>
 #include <functional>

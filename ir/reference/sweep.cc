@@ -16,15 +16,20 @@ namespace {
 constexpr int64_t kLongestUncutRow = 4096;
 constexpr int64_t kChunk = 1024;
 
+bool IsSelect(Expr e) { return e.Is(Op::kSelect); }
+bool IsGuard(Expr e) { return IsSelect(e) && !e.arg(0).node().reads_memory; }
+
 // The condition under which evaluating `root` meets a node for which `fails`
-// holds. The side of a guard that is not taken is not evaluated.
-Expr FailureOf(Expr root, absl::FunctionRef<Expr(Expr)> fails) {
+// holds. Of a select that `skips`, the side not taken is not evaluated.
+Expr FailureOf(Expr root, absl::FunctionRef<Expr(Expr)> fails,
+               bool (*skips)(Expr)) {
   absl::flat_hash_map<Expr, Expr> failure;
   Visit(root, [&](Expr e) {
     Expr result = fails(e);
-    if (e.Is(Op::kSelect) && !e.arg(0).node().reads_memory) {
-      result = Or(And(e.arg(0), failure.at(e.arg(1))),
-                  And(Not(e.arg(0)), failure.at(e.arg(2))));
+    if (skips(e)) {
+      result = Or(failure.at(e.arg(0)),
+                  Or(And(e.arg(0), failure.at(e.arg(1))),
+                     And(Not(e.arg(0)), failure.at(e.arg(2)))));
     } else if (!e.Is(Op::kVar)) {
       for (Expr arg : e.args()) result = Or(result, failure.at(arg));
     }
@@ -47,6 +52,8 @@ Expr IsStrayRead(Expr e, const Tensors& tensors) {
   if (!e.Is(Op::kRead)) return stray;
   const std::vector<int64_t>& shape = tensors.at(e.name()).shape();
   for (size_t i = 0; i < shape.size(); ++i) {
+    // Every index from data into an empty axis is bad, and reported as that.
+    if (shape[i] == 0 && e.arg(i).node().reads_memory) continue;
     stray = Or(stray, Or(Lt(e.arg(i), 0), Le(shape[i], e.arg(i))));
   }
   return stray;
@@ -90,9 +97,10 @@ void Sweep::Watch(Expr e, Expr active) {
     if (failure == Bool(false)) return;
     faults_.push_back({program_.Compile(failure), std::move(status)});
   };
-  add(FailureOf(e, IsBadIndex),
+  add(FailureOf(e, IsBadIndex, IsSelect),
       absl::OutOfRangeError("an index in the data is out of range"));
-  add(FailureOf(e, [&](Expr node) { return IsStrayRead(node, tensors_); }),
+  add(FailureOf(
+          e, [&](Expr node) { return IsStrayRead(node, tensors_); }, IsGuard),
       absl::InternalError("a read lies outside its tensor"));
 }
 
