@@ -20,6 +20,7 @@
 #include "ir/graph.h"
 #include "ir/index.h"
 #include "ir/stage.h"
+#include "ir/views.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -121,8 +122,7 @@ class Resolver {
     const Tensors results = node->results();
     const Tensor& tensor = *std::ranges::find(results, name, &Tensor::name);
     if (const auto* view = std::get_if<ViewNode>(&node->op)) {
-      return Resolve(
-          view->source.At(Substitute(view->indices, Zip(view->axes, at))));
+      return Resolve(ReadThrough(*view, at));
     }
     if (const std::optional<Array> array = b_.ValueOf(tensor)) {
       const int64_t offset = Flatten(at, tensor.shape).AsInt().value_or(-1);

@@ -15,6 +15,7 @@
 #include "ir/graph.h"
 #include "ir/index.h"
 #include "ir/stage.h"
+#include "ir/views.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -76,9 +77,7 @@ std::optional<Dequantized> Trace(Expr e, Replacement& r, int depth) {
     return std::nullopt;
   }
   if (const auto* view = std::get_if<ViewNode>(&node->op)) {
-    return Trace(
-        view->source.At(Substitute(view->indices, Zip(view->axes, at))), r,
-        depth + 1);
+    return Trace(ReadThrough(*view, at), r, depth + 1);
   }
   if (const auto* map = std::get_if<Stage>(&node->op)) {
     return TraceMap(*map, at, r, depth + 1);
@@ -95,7 +94,8 @@ std::optional<Dequantized> Trace(Expr e, Replacement& r, int depth) {
       BroadcastRead(r.Import(inputs[1]), at)};
 }
 
-bool IsSumOfProducts(const Stage& stage) {
+// Whether `stage` is an f32 sum of so few products that an i32 would hold it.
+bool IsShortSumOfProducts(const Stage& stage) {
   if (stage.kind != StageKind::kReduce || stage.values.size() != 1 ||
       !stage.rule.empty() || !stage.values[0].Is(Op::kMul) ||
       stage.combiner != Combiner::Of(Op::kAdd, DType::kF32)) {
@@ -111,7 +111,7 @@ bool IsSumOfProducts(const Stage& stage) {
 
 std::optional<Tensor> Match(const Node& node, Replacement& r, bool gpu) {
   const auto* stage = std::get_if<Stage>(&node.op);
-  if (stage == nullptr || !IsSumOfProducts(*stage)) return std::nullopt;
+  if (stage == nullptr || !IsShortSumOfProducts(*stage)) return std::nullopt;
   const std::optional<Dequantized> x = Trace(stage->values[0].arg(0), r, 0);
   const std::optional<Dequantized> y = Trace(stage->values[0].arg(1), r, 0);
   if (!x || !y || absl::c_any_of(VarsOf(stage->domain), [&](Expr var) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "ir/index.h"
+#include "ir/views.h"
 
 namespace kiln {
 namespace {
@@ -63,9 +64,7 @@ class NodeEvaluator {
   }
 
   Results operator()(const ViewNode& view) const {
-    const Stage copy = {.results = {view.result},
-                        .axes = view.axes,
-                        .values = {view.source.At(view.indices)}};
+    const Stage copy = AsStage(view);
     if (!view.IsReshape()) return EvaluateStage(copy, tensors_, sizes_);
     return std::vector{
         tensors_.at(view.source.name).Reshaped(ShapeAt(copy.result(), sizes_))};

@@ -3,6 +3,7 @@
 #include <string>
 #include <variant>
 
+#include "ir/views.h"
 #include "ir/visit.h"
 
 namespace kiln::reference {
@@ -27,9 +28,7 @@ void Append(const std::vector<Node>& nodes, std::vector<Stage>& stages) {
     if (const auto* stage = std::get_if<Stage>(&node.op)) {
       stages.push_back(*stage);
     } else if (const auto* view = std::get_if<ViewNode>(&node.op)) {
-      stages.push_back({.results = {view->result},
-                        .axes = view->axes,
-                        .values = {view->source.At(view->indices)}});
+      stages.push_back(AsStage(*view));
     } else if (const auto* call = std::get_if<ExternNode>(&node.op)) {
       Append(call->body, stages);
     } else if (const auto* loop = std::get_if<LoopNode>(&node.op)) {
