@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <filesystem>
 #include <fstream>
 #include <ios>
@@ -12,7 +11,6 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -25,12 +23,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "generator/frontend/bindings.h"
-#include "generator/frontend/onnx/converters.h"
+#include "generator/frontend/onnx/attributes.h"
 #include "generator/frontend/onnx/initializers.h"
 #include "generator/frontend/onnx/interface.h"
 #include "generator/frontend/onnx/node.h"
+#include "generator/frontend/onnx/op_definitions.h"
 #include "generator/frontend/onnx/signature.h"
-#include "generator/frontend/onnx/tensor_data.h"
 #include "generator/ops/builder.h"
 #include "generator/ops/known.h"
 #include "generator/ops/shapes.h"
@@ -38,7 +36,6 @@
 #include "ir/array.h"
 #include "ir/graph.h"
 #include "ir/stage.h"
-#include "onnx/defs/schema.h"
 #include "onnx/onnx_pb.h"
 
 namespace kiln {
@@ -48,26 +45,14 @@ using onnx::AttributeProto;
 using onnx::FunctionProto;
 using onnx::GraphProto;
 using onnx::NodeProto;
-using onnx::OpSchema;
 using List = std::vector<Value>;
-using Attributes = std::map<std::string, const AttributeProto*>;
 
-constexpr int kOldestOpset = 7;
 // These count graphs within graphs and calls of functions.
 constexpr int kMaxNesting = 64;
 constexpr int64_t kMaxNodes = 200'000;
 
 // Says that a step failed for a reason that is already on record.
 absl::Status Reported() { return absl::AbortedError(""); }
-
-std::string DomainOf(const std::string& domain) {
-  return domain == "ai.onnx" ? "" : domain;
-}
-
-std::string OpOf(const NodeProto& node) {
-  const std::string domain = DomainOf(node.domain());
-  return absl::StrCat(domain, domain.empty() ? "" : ".", node.op_type());
-}
 
 std::vector<std::string> OutputNames(const GraphProto& graph) {
   std::vector<std::string> names;
@@ -80,7 +65,7 @@ std::vector<std::string> OutputNames(const GraphProto& graph) {
 // The values that a graph or a function's body can see.
 struct Scope {
   const Scope* parent = nullptr;  // the graph around a subgraph
-  std::map<std::string, int> opsets = {};
+  Opsets opsets = {};
   Attributes attributes = {};  // of the call of the function that it is in
   // Nullopt where a value could not be made.
   absl::flat_hash_map<std::string, std::optional<Tensor>> values = {};
@@ -91,13 +76,6 @@ struct Scope {
   std::string prefix = {};
   std::string caller = {};
 
-  template <typename Protos>
-  void ImportOpsets(const Protos& imports) {
-    for (const onnx::OperatorSetIdProto& opset : imports) {
-      opsets[DomainOf(opset.domain())] =
-          static_cast<int>(std::clamp<int64_t>(opset.version(), 0, INT32_MAX));
-    }
-  }
   std::string NameOf(const std::string& value) const {
     const auto it = outer_names.find(value);
     return it != outer_names.end() ? it->second : prefix + value;
@@ -113,97 +91,6 @@ struct Scope {
   }
 };
 
-// `node` with the caller's attributes in place of references to them.
-NodeProto Resolved(const NodeProto& node, const Attributes& callers) {
-  NodeProto resolved = node;
-  resolved.clear_attribute();
-  for (const AttributeProto& attribute : node.attribute()) {
-    if (attribute.ref_attr_name().empty()) {
-      *resolved.add_attribute() = attribute;
-    } else if (const auto it = callers.find(attribute.ref_attr_name());
-               it != callers.end()) {
-      AttributeProto* copy = resolved.add_attribute();
-      *copy = *it->second;
-      copy->set_name(attribute.name());
-    }
-  }
-  return resolved;
-}
-
-// How a node's op is defined: by a converter if there is one, else by a
-// function of the model's or of the schema's.
-struct Meaning {
-  int opset = 0;
-  const OpSchema* schema = nullptr;
-  const Converter* converter = nullptr;
-  const FunctionProto* function = nullptr;
-
-  // The node's attributes, over the defaults.
-  Attributes AttributesOf(const NodeProto& node) const {
-    Attributes all;
-    if (schema != nullptr) {
-      for (const auto& [name, attribute] : schema->attributes()) {
-        if (attribute.default_value.has_type()) {
-          all[name] = &attribute.default_value;
-        }
-      }
-    } else if (function != nullptr) {
-      for (const AttributeProto& a : function->attribute_proto()) {
-        all[a.name()] = &a;
-      }
-    }
-    for (const AttributeProto& a : node.attribute()) all[a.name()] = &a;
-    return all;
-  }
-};
-
-// The ONNX library reports a node that breaks its schema by throwing.
-template <typename Action>
-absl::Status Catching(Action action) {
-  try {
-    action();
-  } catch (const std::exception& error) {
-    return Invalid("is malformed: ", error.what());
-  }
-  return absl::OkStatus();
-}
-
-// The schema's body for this node, which may depend on its inputs' types.
-absl::StatusOr<FunctionProto> SchemaBody(const Meaning& meaning,
-                                         const NodeProto& node,
-                                         const List& inputs) {
-  const OpSchema& schema = *meaning.schema;
-  if (!schema.HasContextDependentFunction()) {
-    // A body may be written in a later opset than the one that began its op.
-    const FunctionProto* body = schema.GetFunction(meaning.opset);
-    return *(body != nullptr
-                 ? body
-                 : schema.GetFunction(schema.function_opset_versions()[0]));
-  }
-  std::vector<onnx::TypeProto> types(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto* tensor = inputs[i].As<Tensor>();
-    if (tensor == nullptr) continue;
-    onnx::TypeProto::Tensor* type = types[i].mutable_tensor_type();
-    type->set_elem_type(ToOnnxType(tensor->type));
-    onnx::TensorShapeProto* shape = type->mutable_shape();
-    for (const Expr extent : tensor->shape) {
-      onnx::TensorShapeProto::Dimension* dimension = shape->add_dim();
-      if (extent.AsInt()) dimension->set_dim_value(extent.integer());
-    }
-  }
-  const int opset = std::max(
-      meaning.opset, schema.context_dependent_function_opset_versions()[0]);
-  FunctionProto body;
-  bool built = false;
-  ABSL_RETURN_IF_ERROR(Catching([&] {
-    built = schema.BuildContextDependentFunction(
-        onnx::FunctionBodyBuildContextImpl(node, types), body, opset);
-  }));
-  if (!built) return Unsupported("has no definition for these operands");
-  return body;
-}
-
 // Builds as much of a model as it can, so that one run finds every problem. A
 // problem that no output depends on does no harm.
 class Importer {
@@ -214,11 +101,8 @@ class Importer {
         model_(model),
         options_(options),
         b_(std::filesystem::path(path).stem(), path),
-        signature_(b_, options, errors_) {
-    for (const FunctionProto& f : model.functions()) {
-      functions_[{DomainOf(f.domain()), f.name(), f.overload()}] = &f;
-    }
-  }
+        signature_(b_, options, errors_),
+        definitions_(model) {}
 
   // `needed` gains the replaceable initializers whose values were wanted.
   absl::StatusOr<Function> Run(const std::vector<Initializer>& initializers,
@@ -226,7 +110,7 @@ class Importer {
     const GraphProto& graph = model_.graph();
     const OnnxInterface& interface = options_.interface;
     Scope scope;
-    scope.ImportOpsets(model_.opset_import());
+    for (const auto& opset : model_.opset_import()) Import(opset, scope.opsets);
     AddInitializers(initializers, scope);
     for (const Initializer& initializer : initializers) {
       Cut(initializer.name, scope);
@@ -279,12 +163,6 @@ class Importer {
                 ? absl::StatusCode::kUnimplemented
                 : absl::StatusCode::kInvalidArgument,
             absl::StrJoin(lines, "\n")};
-  }
-
-  template <typename Proto>
-  absl::StatusOr<Tensor> ConstantOf(const Proto& proto) {
-    ABSL_ASSIGN_OR_RETURN(const Array values, ReadOnnxTensor(proto, path_));
-    return AddConstant(b_, values);
   }
 
   void AddInitializers(const std::vector<Initializer>& initializers,
@@ -423,57 +301,12 @@ class Importer {
     }
   }
 
-  absl::StatusOr<Meaning> MeaningOf(const NodeProto& node,
-                                    const Scope& scope) const {
-    const std::string domain = DomainOf(node.domain());
-    Meaning meaning;
-    if (const auto it =
-            functions_.find({domain, node.op_type(), node.overload()});
-        it != functions_.end()) {
-      meaning.function = it->second;
-      return meaning;
-    }
-    if (const auto it = scope.opsets.find(domain); it != scope.opsets.end()) {
-      meaning.opset = it->second;
-    }
-    const auto schema_at = [&](int opset) {
-      return onnx::OpSchemaRegistry::Schema(node.op_type(), opset, domain);
-    };
-    meaning.schema = schema_at(meaning.opset);
-    if (domain.empty()) {
-      const int newest =
-          onnx::OpSchemaRegistry::DomainToVersionRange::Instance()
-              .Map()
-              .at(domain)
-              .second;
-      if (meaning.opset > newest ||
-          meaning.schema != schema_at(std::max(meaning.opset, kOldestOpset))) {
-        return Unsupported("is from opset ", meaning.opset, ", and kiln reads ",
-                           kOldestOpset, " to ", newest);
-      }
-      if (meaning.schema == nullptr) {
-        return Invalid("is no op of opset ", meaning.opset);
-      }
-    }
-    if (const auto it = AllConverters().find(OpOf(node));
-        it != AllConverters().end()) {
-      meaning.converter = &it->second;
-    } else if (meaning.schema == nullptr ||
-               !(meaning.schema->HasFunction() ||
-                 meaning.schema->HasContextDependentFunction())) {
-      return Unsupported("is not supported");
-    }
-    if (meaning.schema != nullptr) {
-      ABSL_RETURN_IF_ERROR(Catching([&] { meaning.schema->Verify(node); }));
-    }
-    return meaning;
-  }
-
   // A tensor for each output that could be made.
   absl::StatusOr<List> Results(const NodeProto& node, const Scope& scope,
                                const std::string& subject,
                                const std::string& first_output) {
-    ABSL_ASSIGN_OR_RETURN(const Meaning meaning, MeaningOf(node, scope));
+    ABSL_ASSIGN_OR_RETURN(const OpDefinition definition,
+                          definitions_.Find(node, scope.opsets));
     List inputs;
     for (const std::string& name : node.input()) {
       inputs.emplace_back();
@@ -481,25 +314,26 @@ class Importer {
       if (name.empty() || scope.NameOf(name).empty()) continue;
       ABSL_ASSIGN_OR_RETURN(inputs.back(), scope.Find(name));
     }
-    if (meaning.converter != nullptr) {
-      return RunConverter(meaning, node, scope, std::move(inputs));
+    if (definition.converter != nullptr) {
+      return RunConverter(definition, node, scope, std::move(inputs));
     }
     Scope body = {.opsets = scope.opsets,
-                  .attributes = meaning.AttributesOf(node),
+                  .attributes = definition.AttributesOf(node),
                   .prefix = scope.NameOf(first_output) + "_",
                   .caller = scope.caller.empty() ? subject : scope.caller};
-    if (meaning.function != nullptr) {
-      return Expand(*meaning.function, node, inputs, scope, body);
+    if (definition.function != nullptr) {
+      return Expand(*definition.function, node, inputs, scope, body);
     }
     ABSL_ASSIGN_OR_RETURN(const FunctionProto function,
-                          SchemaBody(meaning, node, inputs));
+                          definition.SchemaBody(node, inputs));
     return Expand(function, node, inputs, scope, body);
   }
 
   absl::StatusOr<List> Expand(const FunctionProto& function,
                               const NodeProto& node, const List& inputs,
                               const Scope& outer, Scope& body) {
-    body.ImportOpsets(function.opset_import());
+    for (const auto& opset : function.opset_import())
+      Import(opset, body.opsets);
     for (int i = 0; i < function.input_size(); ++i) {
       if (i < std::ssize(inputs) && !inputs[i].IsNone()) {
         body.values[function.input(i)] = *inputs[i].As<Tensor>();
@@ -521,55 +355,24 @@ class Importer {
     return results;
   }
 
-  absl::StatusOr<Value> ValueOf(const AttributeProto& attribute) {
-    List list;
-    switch (attribute.type()) {
-      case AttributeProto::INT:
-        return IntegerValue(attribute.i());
-      case AttributeProto::FLOAT:
-        return RealValue(attribute.f());
-      case AttributeProto::STRING:
-        return attribute.s();
-      case AttributeProto::TENSOR:
-        return ConstantOf(attribute.t());
-      case AttributeProto::SPARSE_TENSOR:
-        return ConstantOf(attribute.sparse_tensor());
-      case AttributeProto::INTS:
-        for (const int64_t i : attribute.ints())
-          list.push_back(IntegerValue(i));
-        return list;
-      case AttributeProto::FLOATS:
-        for (const float f : attribute.floats()) list.push_back(RealValue(f));
-        return list;
-      case AttributeProto::STRINGS:
-        return List(attribute.strings().begin(), attribute.strings().end());
-      default:
-        return Unsupported("has an attribute `", attribute.name(),
-                           "` of a kind that kiln lacks");
-    }
-  }
-
-  absl::StatusOr<List> RunConverter(const Meaning& meaning,
+  absl::StatusOr<List> RunConverter(const OpDefinition& definition,
                                     const NodeProto& proto, const Scope& scope,
                                     List inputs) {
-    OnnxNode node = {b_,
-                     meaning.schema != nullptr ? meaning.schema->SinceVersion()
-                                               : meaning.opset,
-                     std::move(inputs),
-                     {}};
+    OnnxNode node = {b_, definition.Version(), std::move(inputs), {}};
     for (const std::string& name : proto.output()) {
       node.outputs.push_back(!name.empty());
     }
-    for (const auto& [name, attribute] : meaning.AttributesOf(proto)) {
+    for (const auto& [name, attribute] : definition.AttributesOf(proto)) {
       if (attribute->type() != AttributeProto::GRAPH) {
-        ABSL_ASSIGN_OR_RETURN(node.attributes[name], ValueOf(*attribute));
+        ABSL_ASSIGN_OR_RETURN(node.attributes[name],
+                              ValueOf(*attribute, b_, path_));
         continue;
       }
       node.graphs[name] = [&, attribute](const Tensors& operands) {
         return BuildSubgraph(attribute->g(), scope, operands);
       };
     }
-    ABSL_ASSIGN_OR_RETURN(const Value result, (*meaning.converter)(node));
+    ABSL_ASSIGN_OR_RETURN(const Value result, (*definition.converter)(node));
     ABSL_ASSIGN_OR_RETURN(const Tensors tensors, node.Get<Tensors>(result));
     return List(tensors.begin(), tensors.end());
   }
@@ -580,10 +383,7 @@ class Importer {
   Builder b_;
   std::vector<absl::Status> errors_;
   Signature signature_;
-  // By domain, name and overload.
-  std::map<std::tuple<std::string, std::string, std::string>,
-           const FunctionProto*>
-      functions_;
+  OpDefinitions definitions_;
   int nesting_ = 0;
   int64_t nodes_ = 0;
   bool overflowed_ = false;

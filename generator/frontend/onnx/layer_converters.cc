@@ -1,6 +1,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -47,6 +48,19 @@ Result MaxPool(OnnxNode& n) {
       const Value indices,
       n.Forward("max_pool_indices", {n.inputs, {{"storage_order", order}}}));
   return List{y, indices};
+}
+
+// Some exporters start `output_shape` with the batch and the channels.
+Result ConvTranspose(OnnxNode& n) {
+  ABSL_ASSIGN_OR_RETURN(const Tensor x, n.Get<Tensor>(n.Input(0)));
+  ABSL_RETURN_IF_ERROR(CheckRank(n.b, x, 3));
+  Value shape = n.Take("output_shape");
+  if (auto* sizes = std::get_if<List>(&shape);
+      sizes != nullptr && std::ssize(*sizes) == x.rank()) {
+    sizes->erase(sizes->begin(), sizes->begin() + 2);
+  }
+  n.Take("kernel_shape");
+  return n.Forward("conv_transpose", {n.inputs, {{"output_shape", shape}}});
 }
 
 Result GlobalLpPool(OnnxNode& n) {
@@ -127,7 +141,7 @@ Converters LayerConverters() {
       {"BatchNormalization", BatchNormalization},
       {"Col2Im", As("col2im")},
       {"Conv", As("conv", {"kernel_shape"})},
-      {"ConvTranspose", As("conv_transpose", {"kernel_shape"})},
+      {"ConvTranspose", ConvTranspose},
       {"Dropout", Dropout},
       {"GRU", As("gru", {"hidden_size"})},
       {"GlobalAveragePool", As("global_average_pool")},

@@ -33,26 +33,35 @@ Result Modulo(OnnxNode& n) {
   return n.Call(fmod ? "fmod" : "mod", {n.inputs});
 }
 
+// Whether `y` may have a value that the half `type` lacks.
+bool IsFinerThan(const Builder& b, const Tensor& y, DType type) {
+  if (!IsHalf(type) || y.type == type) return false;
+  const std::optional<Expr> value = b.LiteralOf(y);
+  return !value || Cast(y.type, Cast(type, *value)) != *value;
+}
+
+// A whole power must not be truncated from just below its value.
+Expr PowerOfInteger(const Operands& e) {
+  const Expr power = Power(e[0], e[1]);
+  const Expr whole = And(Le(0, e[1]), Eq(Unary(Op::kFloor, e[1]), e[1]));
+  return Select(whole, Unary(Op::kRound, power), power);
+}
+
 // The exponent may have another type than the base.
 Result Pow(OnnxNode& n) {
   ABSL_ASSIGN_OR_RETURN(const Tensors operands, n.Get<Tensors>(n.inputs));
   const Tensor& x = operands[0];
   const Tensor& y = operands[1];
   const bool real_power_of_integer = !IsFloat(x.type) && IsFloat(y.type);
-  ABSL_ASSIGN_OR_RETURN(
-      const Value exponent,
-      n.Call("cast", {{y, real_power_of_integer ? DType::kF64 : x.type}}));
-  if (!real_power_of_integer) return n.Call("power", {{x, exponent}});
-  // A whole power must not be truncated from just below its value.
-  const auto formula = [](const Operands& e) {
-    const Expr power = Power(e[0], e[1]);
-    const Expr whole = And(Le(0, e[1]), Eq(Unary(Op::kFloor, e[1]), e[1]));
-    return Select(whole, Unary(Op::kRound, power), power);
-  };
-  ABSL_ASSIGN_OR_RETURN(
-      const Value power,
-      ApplyElementwise(n.b, "power", {CastTo(n.b, x, DType::kF64), exponent},
-                       Takes::kFloats, formula));
+  DType type = IsFinerThan(n.b, y, x.type) ? DType::kF32 : x.type;
+  if (real_power_of_integer) type = DType::kF64;
+  ABSL_ASSIGN_OR_RETURN(const Value exponent, n.Call("cast", {{y, type}}));
+  const Tensor base = CastTo(n.b, x, type);
+  ABSL_ASSIGN_OR_RETURN(const Value power,
+                        real_power_of_integer
+                            ? ApplyElementwise(n.b, "power", {base, exponent},
+                                               Takes::kFloats, PowerOfInteger)
+                            : n.Call("power", {{base, exponent}}));
   return n.Call("cast", {{power, x.type}});
 }
 
@@ -116,6 +125,16 @@ Converter Reducing(std::string_view op) {
   };
 }
 
+// PyTorch leaves out the last axis of a real signal.
+Result Stft(OnnxNode& n) {
+  ABSL_ASSIGN_OR_RETURN(const Tensor x, n.Get<Tensor>(n.Input(0)));
+  if (x.rank() == 2) {
+    ABSL_ASSIGN_OR_RETURN(n.inputs[0],
+                          n.Call("expand_dims", {{x, IntegerValue(2)}}));
+  }
+  return n.Forward("stft", {n.inputs});
+}
+
 Result Einsum(OnnxNode& n) {
   return n.Call("einsum", {{n.Take("equation"), n.inputs}});
 }
@@ -151,6 +170,7 @@ Converters MathConverters() {
       {"CumProd", As("cumprod")},
       {"CumSum", As("cumsum")},
       {"DFT", As("dft")},
+      {"Det", As("det")},
       {"Div", Div},
       {"Einsum", Einsum},
       {"Elu", As("elu")},
@@ -195,7 +215,7 @@ Converters MathConverters() {
       {"ReduceSumSquare", Reducing("reduce_sum_square")},
       {"Relu", As("relu")},
       {"Round", As("round")},
-      {"STFT", As("stft")},
+      {"STFT", Stft},
       {"Selu", As("selu")},
       {"Shrink", As("shrink")},
       {"Sigmoid", As("sigmoid")},
