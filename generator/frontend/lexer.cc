@@ -115,6 +115,16 @@ Token TakeToken(std::string_view& rest, Lexer::Names names) {
   return take(n > 0 ? Kind::kSymbol : Kind::kEnd, n);
 }
 
+std::string WhyNoToken(char first) {
+  if (first == '"') return "this string does not end on its line";
+  if (first == '\'') return "a string needs double quotes";
+  return absl::StrCat("unexpected character `", absl::CHexEscape({&first, 1}),
+                      "`",
+                      absl::ascii_isascii(first)
+                          ? ""
+                          : "; only comments and strings may go beyond ASCII");
+}
+
 std::string Describe(const Token& token) {
   if (token.kind == Kind::kNewline) return "the end of the line";
   if (token.kind == Kind::kEnd) return "the end of the file";
@@ -153,11 +163,7 @@ absl::Status Lexer::Scan(Names names) {
         Token& token = tokens_.emplace_back(TakeToken(rest, names));
         token.location = at;
         if (token.kind == Kind::kEnd) {
-          return Error(
-              at, rest.front() == '"'
-                      ? "this string does not end on its line"
-                      : absl::StrCat("unexpected character `",
-                                     absl::CHexEscape(rest.substr(0, 1)), "`"));
+          return Error(at, WhyNoToken(rest.front()));
         }
         if (token.kind == Kind::kSymbol) {
           if (token.text == "(" || token.text == "[") ++brackets;

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "absl/container/flat_hash_map.h"
+#include "generator/ops/elementwise.h"
 #include "ir/visit.h"
 
 namespace kiln::gradient {
@@ -12,7 +13,6 @@ namespace {
 
 DType WideType(Expr e) { return IsHalf(e.type()) ? DType::kF32 : e.type(); }
 Expr Wide(Expr e) { return Cast(WideType(e), e); }
-Expr Of(Op op, Expr x) { return Apply(op, {x}); }
 
 bool IsGuard(Expr e) {
   return e.Is(Op::kSelect) && !e.arg(0).node().reads_memory;
@@ -41,9 +41,9 @@ Expr Chain(Expr e, size_t i, Expr g) {
     case Op::kDiv:
       return i == 0 ? g / last : -(g * y) / last;
     case Op::kRem:
-      return i == 0 ? g : -g * Of(Op::kTrunc, x / last);
+      return i == 0 ? g : -g * Unary(Op::kTrunc, x / last);
     case Op::kMod:
-      return i == 0 ? g : -g * Of(Op::kFloor, x / last);
+      return i == 0 ? g : -g * Unary(Op::kFloor, x / last);
     case Op::kAbs:
       return Select(Lt(x, 0), -g, Select(Eq(x, 0), x, g));
     case Op::kSqrt:
@@ -51,7 +51,7 @@ Expr Chain(Expr e, size_t i, Expr g) {
     case Op::kExp:
       return g * y;
     case Op::kExpm1:
-      return g * Of(Op::kExp, x);
+      return g * Unary(Op::kExp, x);
     case Op::kLog:
       return g / x;
     case Op::kLog1p:
@@ -59,33 +59,33 @@ Expr Chain(Expr e, size_t i, Expr g) {
     case Op::kPow:
       return i == 0 ? Select(Eq(last, 0), last,
                              g * last * Apply(Op::kPow, {x, last - 1}))
-                    : Select(Eq(x, 0), x, g * y * Of(Op::kLog, x));
+                    : Select(Eq(x, 0), x, g * y * Unary(Op::kLog, x));
     case Op::kSin:
-      return g * Of(Op::kCos, x);
+      return g * Unary(Op::kCos, x);
     case Op::kCos:
-      return -g * Of(Op::kSin, x);
+      return -g * Unary(Op::kSin, x);
     case Op::kTan:
       return g * (1 + y * y);
     case Op::kAsin:
-      return g / Of(Op::kSqrt, (1 - x) * (1 + x));
+      return g / Unary(Op::kSqrt, (1 - x) * (1 + x));
     case Op::kAcos:
-      return -g / Of(Op::kSqrt, (1 - x) * (1 + x));
+      return -g / Unary(Op::kSqrt, (1 - x) * (1 + x));
     case Op::kAtan:
       return g / (1 + x * x);
     case Op::kSinh:
-      return g * Of(Op::kCosh, x);
+      return g * Unary(Op::kCosh, x);
     case Op::kCosh:
-      return g * Of(Op::kSinh, x);
+      return g * Unary(Op::kSinh, x);
     case Op::kTanh:
       return g * ((1 - y) * (1 + y));
     case Op::kAsinh:
-      return g / Of(Op::kSqrt, x * x + 1);
+      return g / Unary(Op::kSqrt, x * x + 1);
     case Op::kAcosh:
-      return g / Of(Op::kSqrt, (x - 1) * (x + 1));
+      return g / Unary(Op::kSqrt, (x - 1) * (x + 1));
     case Op::kAtanh:
       return g / ((1 - x) * (1 + x));
     case Op::kErf:
-      return g * (2 * std::numbers::inv_sqrtpi * Of(Op::kExp, -(x * x)));
+      return g * (2 * std::numbers::inv_sqrtpi * Unary(Op::kExp, -(x * x)));
     case Op::kSigmoid:
       return g * (y * (1 - y));
     default:

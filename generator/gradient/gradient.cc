@@ -16,8 +16,10 @@
 #include "generator/gradient/stage_rules.h"
 #include "generator/gradient/transpose.h"
 #include "generator/ops/shapes.h"
+#include "generator/ops/value.h"
 #include "generator/ops/view.h"
 #include "ir/index.h"
+#include "ir/views.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -114,7 +116,7 @@ class Backward {
   // A tensor of `value` at each of `axes`, with no copy if it is just a read.
   Tensor Materialize(const std::string& op, const Indices& axes,
                      const Shape& shape, Expr value) {
-    if (!value.node().reads_memory && Collect(value, Op::kVar).empty()) {
+    if (!IsComputed(value)) {
       return builder_.Literal(value, shape);
     }
     const bool is_plain_read =
@@ -289,9 +291,7 @@ class Backward {
       const auto* view =
           node == nullptr ? nullptr : std::get_if<ViewNode>(&node->op);
       if (view == nullptr) return e;
-      return ThroughViews(
-          view->source.At(Substitute(view->indices, Zip(view->axes, e.args()))),
-          outside);
+      return ThroughViews(ReadThrough(*view, e.args()), outside);
     });
   }
 

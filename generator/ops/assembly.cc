@@ -90,7 +90,7 @@ absl::StatusOr<Tensor> RealRange(Builder& b, const Value& range, DType type) {
   std::vector<double> ends;
   ABSL_RETURN_IF_ERROR(Convert(b, range, ends));
   const double count = std::max(std::ceil((ends[1] - ends[0]) / ends[2]), 0.0);
-  if (!(count <= static_cast<double>(kMaxElements))) {
+  if (ends[2] == 0 || !(count <= static_cast<double>(kMaxElements))) {
     return Invalid("has no end, stepping by ", ends[2]);
   }
   return b.Map("arange", {Index(static_cast<int64_t>(count))},

@@ -22,7 +22,6 @@
 #include "ir/dtype.h"
 #include "ir/expr.h"
 #include "ir/stage.h"
-#include "ir/visit.h"
 
 namespace kiln {
 namespace {
@@ -84,7 +83,7 @@ absl::Status Convert(Builder& b, const Value& value, Expr& out) {
   if (!out || out.type() != DType::kIndex) {
     return Invalid("needs an integer, but ", Describe(b, value));
   }
-  if (out.node().reads_memory || !Collect(out, Op::kVar).empty()) {
+  if (IsComputed(out)) {
     return Invalid("needs an integer that has no indices");
   }
   return absl::OkStatus();
@@ -134,6 +133,23 @@ absl::StatusOr<std::vector<Value>> ToList(Builder& b, const Value& value) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<Expr> elements,
                         KnownElements(b, *tensor));
   return std::vector<Value>(elements.begin(), elements.end());
+}
+
+absl::Status Convert(Builder& b, const Value& value, std::vector<Tensor>& out) {
+  using List = std::vector<Value>;
+  const List list =
+      value.As<List>() == nullptr ? List{value} : *value.As<List>();
+  std::optional<DType> type;
+  for (const Value& element : list) {
+    if (const auto* tensor = element.As<Tensor>(); tensor != nullptr && !type) {
+      type = tensor->type;
+    }
+  }
+  out.clear();
+  for (const Value& element : list) {
+    ABSL_ASSIGN_OR_RETURN(out.emplace_back(), ToTensor(b, element, type));
+  }
+  return absl::OkStatus();
 }
 
 OpDef Declare(std::string_view names, std::string_view signature,

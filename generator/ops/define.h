@@ -42,12 +42,12 @@ absl::Status Convert(Builder& b, const Value& value, DType& out);
 // The elements of a list or of a known tensor, or else `value` alone.
 absl::StatusOr<std::vector<Value>> ToList(Builder& b, const Value& value);
 
+// Numbers in the list take the type of its first tensor.
+absl::Status Convert(Builder& b, const Value& value, std::vector<Tensor>& out);
+
 template <typename T>
 absl::Status Convert(Builder& b, const Value& value, std::vector<T>& out) {
-  std::vector<Value> list = {value};
-  if (!std::is_same_v<T, Tensor> || value.As<Tensor>() == nullptr) {
-    ABSL_ASSIGN_OR_RETURN(list, ToList(b, value));
-  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Value> list, ToList(b, value));
   out.clear();
   for (const Value& element : list) {
     ABSL_RETURN_IF_ERROR(Convert(b, element, out.emplace_back()));

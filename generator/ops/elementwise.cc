@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "generator/ops/builder.h"
 #include "generator/ops/define.h"
 #include "generator/ops/known.h"
@@ -22,7 +23,6 @@
 #include "ir/dtype.h"
 #include "ir/expr.h"
 #include "ir/stage.h"
-#include "ir/visit.h"
 
 namespace kiln {
 namespace {
@@ -72,8 +72,15 @@ absl::StatusOr<std::optional<DType>> CommonType(
       return Invalid("needs ", kind, ", but ", Describe(b, operand));
     }
     if (typed != nullptr && TypeOf(*typed) != type) {
-      return Invalid("needs operands of one type, but ", Describe(b, *typed),
-                     " and ", Describe(b, operand), "; `cast` converts");
+      const bool named =
+          typed->As<Tensor>() != nullptr || operand.As<Tensor>() != nullptr;
+      return Invalid(
+          "needs operands of one type, but ",
+          named
+              ? absl::StrCat(Describe(b, *typed), " and ", Describe(b, operand))
+              : absl::StrCat("they are ", Name(TypeOf(*typed).value()), " and ",
+                             Name(*type)),
+          "; `cast` converts");
     }
     typed = &operand;
   }
@@ -186,8 +193,7 @@ absl::StatusOr<Value> ApplyElementwise(Builder& b, std::string_view op,
       e = b.LiteralOf(*tensor).value_or(BroadcastRead(*tensor, axes));
     } else if (!operand.IsNone()) {
       ABSL_ASSIGN_OR_RETURN(e, ToScalar(operand, type));
-      if (!tensors.empty() &&
-          (e.node().reads_memory || !Collect(e, Op::kVar).empty())) {
+      if (!tensors.empty() && IsComputed(e)) {
         return Invalid("mixes a whole tensor with a value that has indices: ",
                        b.Describe(tensors[0]));
       }
@@ -241,6 +247,10 @@ Expr Power(Expr x, Expr y) {
     return exponent >= 0 ? RepeatedProduct(x, exponent) : IntegerPower(x, y);
   }
   if (exponent == 2) return x * x;
+  // As in Python, 2 ** -3 is an eighth.
+  if (x.AsInt() && y.AsInt().value_or(0) < 0) {
+    return Power(Cast(DType::kF64, x), Cast(DType::kF64, y));
+  }
   return Power(Cast(DType::kI64, x), Cast(DType::kI64, y));
 }
 

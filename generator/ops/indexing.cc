@@ -248,7 +248,10 @@ absl::StatusOr<Tensor> OneHot(Builder& b, const Tensor& indices, Expr depth,
   return b.Map("one_hot", shape, [&](const Indices& i) {
     // Clamping first lets every position be compared in 32 bits.
     const Expr count = Cast(DType::kI64, depth);
-    const Expr index = Cast(DType::kI64, indices.At(Drop(i, {axis})));
+    Expr index = indices.At(Drop(i, {axis}));
+    // A large u64 must not turn negative.
+    if (index.type() == DType::kU64) index = Min(index, kMaxElements);
+    index = Cast(DType::kI64, index);
     const Expr hot =
         Min(Max(Select(Lt(index, 0), index + count, index), -1), count);
     const DType type = PositionType(depth);

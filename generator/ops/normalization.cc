@@ -294,7 +294,9 @@ absl::StatusOr<Tensor> Attention(Builder& b, const Tensor& q, const Tensor& k,
     if (mask && mask->type == DType::kBool) {
       score = Select(BroadcastRead(*mask, i), score, Lowest(type));
     } else if (mask) {
-      score = score + Widen(BroadcastRead(*mask, i));
+      // Adding minus infinity would not remove a NaN.
+      const Expr bias = Widen(BroadcastRead(*mask, i));
+      score = Select(Eq(bias, Lowest(type)), Lowest(type), score + bias);
     }
     const Expr row = i[products.rank() - 2];
     return causal ? Select(Le(i.back(), row), score, Lowest(type)) : score;

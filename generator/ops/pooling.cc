@@ -58,8 +58,13 @@ absl::StatusOr<Tensor> MaxPoolIndices(Builder& b, const Tensor& x,
   Shape input = Part(x.shape, 2);
   const Expr value = ReadOr(x, Join({outer, at}), Lowest(x.type));
   Expr inside = Bool(true);
+  bool may_miss = false;  // whether a window can hold nothing but padding
   for (int d = 0; d < std::ssize(at); ++d) {
     inside = And(inside, InRange(at[d], input[d]));
+    const Expr padding = Max(window.before[d], window.after[d]);
+    may_miss |=
+        padding != Index(0) && !(ProveLe(padding + 1, window.Reach(d)) &&
+                                 ProveLe(window.dilations[d], input[d]));
   }
   if (column_major) {
     absl::c_reverse(at);
@@ -70,10 +75,11 @@ absl::StatusOr<Tensor> MaxPoolIndices(Builder& b, const Tensor& x,
   // Padding loses every tie.
   const DType type = PositionType(Product(x.shape));
   const Expr position = Select(inside, Cast(type, offset), Highest(type));
-  return CastTo(b,
-                ArgReduce(b, "max_pool_indices", stage, value, position,
-                          /*largest=*/true, /*last=*/false)[1],
-                DType::kI64);
+  return ChosenPositions(
+      b,
+      ArgReduce(b, "max_pool_indices", stage, value, position,
+                /*largest=*/true, /*last=*/false)[1],
+      may_miss, /*last=*/false);
 }
 
 // How many positions of window `o` count along one axis.
@@ -112,6 +118,7 @@ absl::StatusOr<Tensor> AveragePool(Builder& b, const Tensor& x,
 absl::StatusOr<Tensor> LpPool(Builder& b, const Tensor& x,
                               const SlidingWindow& window, double p) {
   ABSL_RETURN_IF_ERROR(CheckFloat(b, x));
+  if (!(p > 0)) return Invalid("needs a positive `p`, not ", p);
   const Tensor powers = b.Map("power", x.shape, [&](const Indices& i) {
     const Expr size = Unary(Op::kAbs, Widen(x.At(i)));
     return Power(size, Like(size, p));

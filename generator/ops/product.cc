@@ -105,6 +105,10 @@ absl::StatusOr<Extents> ExtentsOf(const Builder& b,
   Extents extents;
   for (const auto& [tensor, labels] : operands) {
     for (int d = 0; d < tensor.rank(); ++d) {
+      if (tensor.shape[labels.find(labels[d])] != tensor.shape[d]) {
+        return Invalid("needs equal sizes for a repeated label, but ",
+                       b.Describe(tensor));
+      }
       Expr& extent = extents.emplace(labels[d], Index(1)).first->second;
       const std::optional<Shape> both =
           BroadcastShapes({extent}, {tensor.shape[d]});

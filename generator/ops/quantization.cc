@@ -38,9 +38,6 @@ namespace {
 
 using Attributes = std::map<std::string, Integers>;
 
-constexpr std::string_view kAutoPads[] = {"NOTSET", "VALID", "SAME_UPPER",
-                                          "SAME_LOWER"};
-
 // real = (integer - zero_point) * scale
 struct Quantization {
   Tensor scale;
@@ -282,7 +279,7 @@ absl::StatusOr<Tensor> ConvInteger(Builder& b, const Tensor& x, const Tensor& w,
        {"pads", pads},
        {"dilations", dilations},
        {"group", {groups}},
-       {"auto_pad", {absl::c_find(kAutoPads, auto_pad) - kAutoPads}}});
+       {"auto_pad", {absl::c_find(kAutoPads, auto_pad) - kAutoPads.begin()}}});
 }
 
 // `sum` + `bias`, whose scale is `scale`, as the result of an op on `x`. With

@@ -28,14 +28,19 @@ using AxisList = std::vector<int>;
 // Reduces `x` over `axes`, to any type.
 using Reducer = Tensor (*)(Builder& b, const Tensor& x, const AxisList& axes);
 
-// Roots and logarithms of integers are taken in f64.
+// Integers are worked on in f64.
 Expr AsFloat(Expr e) {
   return IsFloat(e.type()) ? Widen(e) : Cast(DType::kF64, e);
 }
 
 Tensor Then(Builder& b, std::string_view name, Op op, const Tensor& x) {
   return b.Map(name, x.shape,
-               [&](const Indices& i) { return Unary(op, AsFloat(x.At(i))); });
+               [&](const Indices& i) { return Unary(op, x.At(i)); });
+}
+
+// A sum of integers could wrap, though its root or its logarithm would fit.
+Tensor AsFloats(Builder& b, const Tensor& x) {
+  return IsFloat(x.type) ? x : CastTo(b, x, DType::kF64);
 }
 
 Tensor Fold(Builder& b, std::string_view op, const Tensor& x,
@@ -98,16 +103,16 @@ Tensor L1(Builder& b, const Tensor& x, const AxisList& axes) {
 }
 
 Tensor L2(Builder& b, const Tensor& x, const AxisList& axes) {
-  return Then(b, "reduce_l2", Op::kSqrt, SumSquare(b, x, axes));
+  return Then(b, "reduce_l2", Op::kSqrt, SumSquare(b, AsFloats(b, x), axes));
 }
 
 Tensor LogSum(Builder& b, const Tensor& x, const AxisList& axes) {
-  return Then(b, "reduce_log_sum", Op::kLog, Sum(b, x, axes));
+  return Then(b, "reduce_log_sum", Op::kLog, Sum(b, AsFloats(b, x), axes));
 }
 
 // An infinite maximum is not subtracted, since that would make NaN.
 Tensor LogSumExp(Builder& b, const Tensor& given, const AxisList& axes) {
-  const Tensor x = IsFloat(given.type) ? given : CastTo(b, given, DType::kF64);
+  const Tensor x = AsFloats(b, given);
   const Tensor top = ShiftOver(b, x, axes);
   const Tensor shift = b.Map("shift", top.shape, [&](const Indices& i) {
     const Expr m = top.At(i);
@@ -170,8 +175,9 @@ OpDef ArgReduction(std::string_view name, std::string_view doc, bool largest) {
         if (x.shape[axis] == Index(0)) {
           return Invalid("has nothing to choose from: ", b.Describe(given));
         }
-        Tensor y =
-            CastTo(b, ExtremePosition(b, x, axis, largest, last), DType::kI64);
+        Tensor y = ChosenPositions(
+            b, ExtremePosition(b, x, axis, largest, last),
+            /*may_be_none=*/x.shape[axis].bounds().min == 0, last);
         if (!keepdims) return y;
         return Unsqueezed(b, y,
                           along ? AxisList{axis} : AxisRange(0, given.rank()));
@@ -232,7 +238,10 @@ absl::StatusOr<Tensors> TopK(Builder& b, const Tensor& x, Expr k, int64_t given,
   ABSL_ASSIGN_OR_RETURN(const int axis, ResolveAxis(given, x.rank()));
   if (k.bounds().min < 0 || !ProveLe(k, x.shape[axis])) {
     return Invalid("cannot take ", ToString(k), " elements from axis ", axis,
-                   ": ", b.Describe(x));
+                   ": ", b.Describe(x),
+                   x.shape[axis].AsInt()
+                       ? ""
+                       : "; a `min` keeps a run-time size from being smaller");
   }
   const Tensors sorted = Sorted(b, x, axis, largest);
   return Tensors{
@@ -302,6 +311,19 @@ Tensors ArgReduce(Builder& b, std::string_view op, Stage stage, Expr value,
   return b.AddStage(op, std::move(stage));
 }
 
+Expr PositionOrZero(Expr found, bool last) {
+  const Expr none = last ? Lowest(found.type()) : Highest(found.type());
+  return Cast(DType::kI64, Select(Eq(found, none), Like(found, 0), found));
+}
+
+Tensor ChosenPositions(Builder& b, const Tensor& found, bool may_be_none,
+                       bool last) {
+  if (!may_be_none) return CastTo(b, found, DType::kI64);
+  return b.Map("cast", found.shape, [&](const Indices& i) {
+    return PositionOrZero(found.At(i), last);
+  });
+}
+
 Tensor FirstMaximum(Builder& b, const Tensor& x, int axis) {
   return ExtremePosition(b, x, axis, /*largest=*/true, /*last=*/false);
 }
@@ -327,7 +349,8 @@ std::vector<OpDef> ReductionOps() {
                 LogSumExp),
       ArgReduction("argmax",
                    "The `i64` position of the first maximum, in the flattened "
-                   "`x` by default. NaN counts as infinity.",
+                   "`x` by default. NaN counts as infinity. Over a run-time "
+                   "size of 0 it is 0.",
                    true),
       ArgReduction("argmin",
                    "Likewise for the minimum. NaN counts as minus infinity.",

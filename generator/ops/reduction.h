@@ -37,6 +37,13 @@ Tensor ShiftOver(Builder& b, const Tensor& x, const std::vector<int>& axes);
 Tensors ArgReduce(Builder& b, std::string_view op, Stage stage, Expr value,
                   Expr position, bool largest, bool last);
 
+// A position that ArgReduce has `found`, as an i64; 0 if it had nothing to
+// choose from.
+Expr PositionOrZero(Expr found, bool last);
+// Likewise for all of them. Unless `may_be_none`, it only converts.
+Tensor ChosenPositions(Builder& b, const Tensor& found, bool may_be_none,
+                       bool last);
+
 // The i32 or i64 position of the first maximum along `axis`, which is not
 // empty.
 Tensor FirstMaximum(Builder& b, const Tensor& x, int axis);

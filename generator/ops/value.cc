@@ -87,6 +87,10 @@ Value IntegerValue(int64_t value) { return Index(value); }
 
 Value RealValue(double value) { return Real{Constant(DType::kF64, value)}; }
 
+bool IsComputed(Expr e) {
+  return e.node().reads_memory || !Collect(e, Op::kVar).empty();
+}
+
 std::string Describe(const Builder& builder, const Value& value) {
   if (const auto* tensor = value.As<Tensor>()) return builder.Describe(*tensor);
   if (const auto* scalar = value.As<Expr>()) {
@@ -143,8 +147,10 @@ absl::StatusOr<Tensor> ToTensor(Builder& builder, const Value& value,
                      Describe(builder, leaf));
     }
     ABSL_ASSIGN_OR_RETURN(const Expr element, ToScalar(leaf, wanted));
-    if (element.node().reads_memory || !Collect(element, Op::kVar).empty()) {
-      return Invalid("needs a whole tensor, not a value that has indices");
+    if (IsComputed(element)) {
+      return Invalid(
+          "needs a whole tensor, not a value that has indices",
+          value.As<List>() == nullptr ? "" : "; `stack` joins elements");
     }
     elements.push_back(element);
     if (element.type() != elements[0].type()) {

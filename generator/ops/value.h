@@ -41,6 +41,10 @@ struct Value : std::variant<std::monostate, Tensor, Expr, Real, std::string,
 Value IntegerValue(int64_t value);
 Value RealValue(double value);
 
+// Whether `e` reads a tensor or has a variable, so that only a running kernel
+// can know it.
+bool IsComputed(Expr e);
+
 // For diagnostics: "`w` is f32[48, 64]", "it is a string".
 std::string Describe(const Builder& builder, const Value& value);
 

@@ -58,9 +58,9 @@ absl::StatusOr<Shape> PerAxis(std::string_view name, const Integers& list,
 
 absl::StatusOr<SlidingWindow> ParseWindow(const WindowOptions& options,
                                           int rank) {
-  ABSL_RETURN_IF_ERROR(Choose("auto_pad", options.auto_pad,
-                              {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})
-                           .status());
+  ABSL_RETURN_IF_ERROR(
+      Choose("auto_pad", options.auto_pad, {kAutoPads.begin(), kAutoPads.end()})
+          .status());
   SlidingWindow window;
   ABSL_ASSIGN_OR_RETURN(window.kernel,
                         PerAxis("kernel_shape", options.kernel, rank, 1));

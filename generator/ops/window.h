@@ -4,6 +4,7 @@
 // A kernel sliding over the spatial axes of a [batch, channel, ...] tensor, as
 // convolution and pooling have it.
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -15,6 +16,9 @@
 #include "ir/stage.h"
 
 namespace kiln {
+
+inline constexpr std::array<std::string_view, 4> kAutoPads = {
+    "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"};
 
 // As ONNX's attributes. A list may be empty, for the default, or have one value
 // for every axis; `pads` may also have one for each axis and both of its sides.

@@ -34,8 +34,8 @@ class Elaborator {
 
   // The value of the root, a param or a const.
   absl::StatusOr<Value> RootValue();
-  // Builds the root, a func.
-  absl::StatusOr<Function> Build() &&;
+  // Builds the root, a func. Call it only once.
+  absl::StatusOr<Function> Build();
 
  private:
   using Result = absl::StatusOr<Value>;
@@ -81,6 +81,13 @@ class Elaborator {
     Expr value;  // of the index; empty if it is just the variable
   };
 
+  // A slice that is assigned to: a variable that runs along it, and the
+  // position in the tensor that this stands for.
+  struct SliceRun {
+    Expr var;
+    Expr position;
+  };
+
   template <typename... Parts>
   absl::Status Error(const Syntax& at, const Parts&... parts) const {
     return ErrorAt(at.location, absl::StrCat(parts...));
@@ -97,10 +104,17 @@ class Elaborator {
   absl::StatusOr<Tensor> Conform(const Syntax& at, const std::string& name,
                                  const Value& value,
                                  const std::optional<TypeSyntax>& type);
+
+  // calls.cc
   absl::StatusOr<List> Match(const Declaration& callee, const Syntax& call,
                              OpArguments arguments);
   Result Invoke(const Declaration& callee, const Syntax& call,
                 OpArguments arguments);
+  // Whether `values`, for the root's arguments, have other extents than the
+  // run-time sizes that it declares.
+  absl::StatusOr<bool> IsGivenOtherSizes(const List& values);
+  // Runs `callee` in a scope of its own, with `values` for its arguments.
+  Result Inline(const Declaration& callee, const Syntax& call, List values);
   absl::StatusOr<List> RunBody(const Declaration& declaration);
   absl::StatusOr<List> CallExtern(const Declaration& callee,
                                   const List& inputs);
@@ -144,6 +158,12 @@ class Elaborator {
                                const Tensor& tensor) const;
   Result Subscript(const Syntax& subscript);
   Result Subscripted(const Syntax& subscript);
+  Result ListElement(const Syntax& subscript, const List& list,
+                     const List& indices) const;
+  // The tensor that slices, picks and new axes make of `tensor`. A `...` stands
+  // for `skipped` axes.
+  Result Section(const Syntax& subscript, Tensor tensor, const List& indices,
+                 int skipped);
   Result Element(const Syntax& subscript, const Tensor& tensor,
                  const List& indices);
   absl::StatusOr<Expr> Position(const Syntax& at, const Value& index,
@@ -169,7 +189,22 @@ class Elaborator {
       const Syntax& binder, const std::vector<const Syntax*>& readers);
   absl::Status CheckReads(const Stage& stage);
   Result Reduce(const Syntax& reduction);
+  // `argmin` or `argmax` of `value`, over the axes and the domain of `stage`.
+  Result ArgPosition(const Syntax& reduction, const Stage& stage, Expr value);
   absl::StatusOr<Tensor> DefineByIndices(const Statement& statement);
+
+  // updates.cc
+  // Whether `name`, on the left of an assignment to part of a tensor,
+  // introduces an index. `alone` says that it is a whole item of the subscript.
+  bool IsNewIndex(const Syntax& name, bool alone);
+  absl::StatusOr<std::vector<DomainAxis>> BindNewIndices(
+      const Statement& statement);
+  absl::StatusOr<SliceRun> WrittenSlice(const Syntax& slice,
+                                        const Tensor& target, int axis);
+  absl::StatusOr<Value> WrittenPosition(const Syntax& item);
+  // The element that is written, at the variables of any slices.
+  absl::StatusOr<Expr> WrittenValue(const Syntax& right, const Tensor& target,
+                                    const Indices& sliced);
   absl::StatusOr<Tensor> UpdatePart(const Statement& statement,
                                     const Tensor& target);
 

@@ -50,7 +50,7 @@ Expr ScalarIn(const Value& value) {
 // Whether `value` is a scalar that only a running kernel can know.
 bool IsComputed(const Value& value) {
   const Expr e = ScalarIn(value);
-  return e && (e.node().reads_memory || !Collect(e, Op::kVar).empty());
+  return e && kiln::IsComputed(e);
 }
 
 bool IsUntyped(const Value& value) {

@@ -24,17 +24,6 @@ bool Mentions(const Syntax& syntax, const std::string& name) {
          });
 }
 
-// The names and binders in an item of a subscript, but not what it reads.
-void AppendNames(const Syntax& item, std::vector<const Syntax*>& names) {
-  if (item.kind == kName || item.kind == kBinder) return names.push_back(&item);
-  if (item.kind != kOperator && item.kind != kCall && item.kind != kSubscript) {
-    return;
-  }
-  for (size_t i = item.kind == kSubscript ? 1 : 0; i < item.parts.size(); ++i) {
-    AppendNames(item.parts[i], names);
-  }
-}
-
 // The most that `index` can be, whatever its variables are.
 Expr Greatest(Expr index) {
   std::vector<VarSpan> spans;
@@ -53,43 +42,6 @@ std::optional<Op> CombinerNamed(const std::string& name) {
   if (name == "any") return Op::kOr;
   return std::nullopt;
 }
-
-// `e`, with the formula of each scalar that a map computes in place of its
-// read.
-Expr Expanded(const Builder& builder, Expr e) {
-  return Rewrite(e, [&](Expr read) {
-    const Node* node = read.Is(Op::kRead) && read.args().empty()
-                           ? builder.Definition(read.name())
-                           : nullptr;
-    const Stage* map =
-        node == nullptr ? nullptr : std::get_if<Stage>(&node->op);
-    return map != nullptr && map->kind == StageKind::kMap &&
-                   map->values.size() == 1
-               ? Expanded(builder, map->values[0])
-               : read;
-  });
-}
-
-// The formula of `value`, if it is one integer that comes from data.
-Expr IntegerFromData(const Builder& builder, const Value& value) {
-  Expr scalar = value.As<Expr>() == nullptr ? Expr() : *value.As<Expr>();
-  if (const auto* tensor = value.As<Tensor>(); tensor && tensor->rank() == 0) {
-    scalar = tensor->At({});
-  }
-  return scalar && IsInteger(scalar.type()) && scalar.node().reads_memory
-             ? Expanded(builder, scalar)
-             : Expr();
-}
-
-// n, if `end` is first + n; else 0.
-int64_t Distance(Expr first, Expr end) {
-  if (!end || !end.Is(Op::kAdd) || std::ranges::count(end.args(), first) != 1) {
-    return 0;
-  }
-  return end.arg(end.arg(0) == first ? 1 : 0).AsInt().value_or(0);
-}
-
-Shape LimitsOf(const Indices& vars) { return Stage{.axes = vars}.shape(); }
 
 }  // namespace
 
@@ -332,26 +284,28 @@ Elaborator::Result Elaborator::Reduce(const Syntax& reduction) {
       stage.axes.push_back(var);
     }
   }
-  const absl::Status fits = CheckShape(LimitsOf(stage.vars()));
+  const absl::Status fits = CheckShape(Stage{.axes = stage.vars()}.shape());
   if (!fits.ok()) return Error(reduction, "`", name, "` ", fits.message());
   ABSL_RETURN_IF_ERROR(CheckReads(stage));
-  if (finds_position) {
-    const Expr k = stage.domain[0].var;
-    if (k.arg(0) == Index(0)) {
-      return Error(reduction, "`", name, "` has nothing to choose from");
-    }
-    const Tensors best =
-        ArgReduce(builder_, name, stage, value, Cast(PositionType(k.arg(0)), k),
-                  *combine == Op::kMax, /*last=*/false);
-    const Expr found = best[1].At(stage.axes);
-    if (!extents[0].node().reads_memory) return Cast(DType::kI64, found);
-    // With nothing to choose from, it would be the combiner's identity.
-    return Cast(DType::kI64, Select(Eq(found, Highest(found.type())),
-                                    Like(found, 0), found));
-  }
+  if (finds_position) return ArgPosition(reduction, stage, value);
   Expr result = builder_.AddStage(name, stage)[0].At(stage.axes);
   if (name == "mean") result = result / Cast(result.type(), Product(extents));
   return Cast(value.type(), result);
+}
+
+Elaborator::Result Elaborator::ArgPosition(const Syntax& reduction,
+                                           const Stage& stage, Expr value) {
+  const std::string& name = reduction.text;
+  const auto [k, extent] = stage.domain[0];
+  if (k.arg(0) == Index(0)) {
+    return Error(reduction, "`", name, "` has nothing to choose from");
+  }
+  const Tensors best =
+      ArgReduce(builder_, name, stage, value, Cast(PositionType(k.arg(0)), k),
+                /*largest=*/name == "argmax", /*last=*/false);
+  const Expr found = best[1].At(stage.axes);
+  return extent.bounds().min > 0 ? Cast(DType::kI64, found)
+                                 : PositionOrZero(found, /*last=*/false);
 }
 
 absl::StatusOr<Tensor> Elaborator::DefineByIndices(const Statement& statement) {
@@ -393,12 +347,14 @@ absl::StatusOr<Tensor> Elaborator::DefineByIndices(const Statement& statement) {
       const Expr value,
       AsScalar(statement.value, element,
                declared ? std::optional(declared->type) : std::nullopt));
+  // A reduction that is the whole right side needs no copy.
   if (value.Is(Op::kRead) && !read_sites_.contains(value) &&
       element.As<Expr>() != nullptr) {
     const Node* node = builder_.Definition(value.name());
     const Stage* reduction =
         node == nullptr ? nullptr : std::get_if<Stage>(&node->op);
-    if (reduction != nullptr && reduction->axes == stage.axes) {
+    if (reduction != nullptr && reduction->name() == value.name() &&
+        reduction->axes == stage.axes) {
       return reduction->result();
     }
   }
@@ -406,130 +362,6 @@ absl::StatusOr<Tensor> Elaborator::DefineByIndices(const Statement& statement) {
   ABSL_RETURN_IF_ERROR(CheckReads(stage));
   return builder_.AddStage(scope_->parent->names_tensors ? "map" : name.text,
                            stage)[0];
-}
-
-// Assigns to some elements of an inout or a carry. Names on the left that are
-// not defined are indices; a slice makes the right side a whole tensor.
-absl::StatusOr<Tensor> Elaborator::UpdatePart(const Statement& statement,
-                                              const Tensor& target) {
-  const Syntax& left = statement.targets[0];
-  const auto items = std::span(left.parts).subspan(1);
-  if (std::ssize(items) > target.rank()) {
-    return NeedsAllIndices(left, target);
-  }
-  const auto is_new = [&](const Syntax& name) {
-    return name.kind == kBinder ||
-           (name.kind == kName && FindVariable(name.text) == nullptr &&
-            FindDeclaration(name) == nullptr);
-  };
-  std::vector<const Syntax*> names;
-  for (const Syntax& item : items) AppendNames(item, names);
-  std::vector<std::string> plain;
-  for (const Syntax& item : items) {
-    if (item.kind == kName && is_new(item) &&
-        std::ranges::count(plain, item.text) == 0) {
-      plain.push_back(item.text);
-    }
-  }
-  if (std::ssize(plain) == target.rank()) return DefineByIndices(statement);
-
-  const Enter enter(*this, {.parent = scope_, .owner = scope_->owner});
-  Stage stage = {.kind = StageKind::kScatter};
-  for (const Syntax* name : names) {
-    if (!is_new(*name)) continue;
-    ABSL_ASSIGN_OR_RETURN(const DomainAxis axis,
-                          Bind(*name, {&left, &statement.value}));
-    if (axis.extent != axis.var.arg(0)) {
-      return Error(*name, "a bound on the left must be made of params");
-    }
-    stage.domain.push_back(axis);
-  }
-  const bool by_index = !stage.domain.empty();
-  Syntax written = left;
-  List positions;
-  Indices sliced;
-  for (int axis = 0; axis < target.rank(); ++axis) {
-    if (axis >= std::ssize(items)) {
-      written.parts.push_back(
-          {kSlice, left.location, "", std::vector<Syntax>(3)});
-    }
-    const Syntax& item =
-        axis < std::ssize(items) ? items[axis] : written.parts.back();
-    if (item.kind != kSlice) {
-      ABSL_ASSIGN_OR_RETURN(positions.emplace_back(), item.kind == kBinder
-                                                          ? Lookup(item)
-                                                          : Evaluate(item));
-      continue;
-    }
-    if (by_index) {
-      return NeedsAllIndices(left, target);
-    }
-    ABSL_ASSIGN_OR_RETURN(const List ends, EvaluateAll(item.parts));
-    const absl::StatusOr<Tensor> fixed = Slice(item, target, axis);
-    if (const Expr first = IntegerFromData(builder_, ends[0]);
-        first && !fixed.ok()) {
-      const int64_t length =
-          ends[2].IsNone() ? Distance(first, IntegerFromData(builder_, ends[1]))
-                           : 0;
-      if (length < 1 || length > Bound(target.shape[axis])) {
-        return Error(item,
-                     "a slice that starts at a position from data needs a "
-                     "fixed length that fits its axis, as in `p:p + 4`");
-      }
-      const Expr var =
-          sliced.emplace_back(Var(absl::StrCat("k", axis), Index(length)));
-      stage.domain.push_back({var, Index(length)});
-      // It does not wrap: a negative start is out of range.
-      const Expr start = Min(Cast(DType::kU64, NeverNegative(first)),
-                             Bound(target.shape[axis]));
-      positions.emplace_back(start + Cast(DType::kU64, var));
-      continue;
-    }
-    ABSL_ASSIGN_OR_RETURN(const Tensor part, fixed);
-    const Expr var = Var(absl::StrCat("k", axis), part.shape[axis]);
-    sliced.push_back(var);
-    stage.domain.push_back({var, part.shape[axis]});
-    if (part == target) {
-      positions.emplace_back(var);
-      continue;
-    }
-    const auto& view = std::get<ViewNode>(builder_.Definition(part.name)->op);
-    positions.emplace_back(
-        Substitute(view.indices[axis], {{view.axes[axis], var}}));
-  }
-  ABSL_ASSIGN_OR_RETURN(Value value, Evaluate(statement.value));
-  if (!sliced.empty()) {
-    ABSL_ASSIGN_OR_RETURN(const Tensor whole,
-                          AsTensor(statement.value, value, target.type));
-    const absl::Status fits =
-        CheckBroadcastsTo(builder_, whole, LimitsOf(sliced));
-    if (!fits.ok())
-      return Error(statement.value, "this slice ", fits.message());
-    value = BroadcastRead(whole, sliced);
-  }
-  ABSL_ASSIGN_OR_RETURN(const Expr update,
-                        AsScalar(statement.value, value, target.type));
-  if (update.type() != target.type) {
-    return Error(statement.value, "this is ", Name(update.type()), ", but ",
-                 builder_.Describe(target));
-  }
-  // The elements are checked as if they were being read.
-  ABSL_ASSIGN_OR_RETURN(const Value place, Element(written, target, positions));
-  stage.values = {std::get<Expr>(place), update};
-  const absl::Status in_range = CheckReads(stage);
-  read_sites_.erase(stage.values[0]);
-  ABSL_RETURN_IF_ERROR(in_range);
-
-  for (const Expr extent : target.shape) {
-    std::string axis = absl::StrCat("i", stage.axes.size());
-    while (FindVariable(axis) != nullptr) axis += '_';
-    stage.axes.push_back(Var(axis, extent));
-  }
-  stage.positions = stage.values[0].args();
-  stage.values = {update};
-  stage.combiner = {{IntConstant(target.type, 0)}, {Right(0, target.type)}};
-  stage.base = {target.At(stage.axes)};
-  return builder_.AddStage("update", stage)[0];
 }
 
 }  // namespace kiln::spec

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/index.h"
@@ -164,6 +165,20 @@ Expr NeverNegative(Expr value) {
   if (IsUnsigned(value.type())) return value;
   const Expr wide = Cast(DType::kI64, value);
   return Select(Lt(wide, 0), Highest(DType::kI64), wide);
+}
+
+Expr Expanded(const Builder& builder, Expr e) {
+  return Rewrite(e, [&](Expr read) {
+    const Node* node = read.Is(Op::kRead) && read.args().empty()
+                           ? builder.Definition(read.name())
+                           : nullptr;
+    const Stage* map =
+        node == nullptr ? nullptr : std::get_if<Stage>(&node->op);
+    return map != nullptr && map->kind == StageKind::kMap &&
+                   map->values.size() == 1
+               ? Expanded(builder, map->values[0])
+               : read;
+  });
 }
 
 std::optional<StrayRead> FindStrayRead(

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "generator/ops/builder.h"
 #include "ir/expr.h"
 #include "ir/stage.h"
 
@@ -22,6 +23,10 @@ Expr NeverNegative(Expr value);
 // `value`, with the sums and products that it ends in done in i64 if its type
 // has fewer than 32 bits, so that a position does not wrap.
 Expr WithoutWrapping(Expr value);
+
+// `e`, with the formula of each scalar that a map computes in place of its
+// read.
+Expr Expanded(const Builder& builder, Expr e);
 
 struct StrayRead {
   Expr read;

@@ -69,17 +69,9 @@ Elaborator::Result Elaborator::Subscript(const Syntax& subscript) {
   }
 
   if (const auto* list = base.As<List>()) {
-    const Value index = FromTheEnd(items.size() == 1 ? indices[0] : Value(),
-                                   Index(std::ssize(*list)));
-    const int64_t at = index.As<Expr>() == nullptr
-                           ? -1
-                           : index.As<Expr>()->AsInt().value_or(-1);
-    if (at >= 0 && at < std::ssize(*list)) return (*list)[at];
-    return Error(
-        subscript, "a list of ", list->size(),
-        " needs one constant index within it; `array` makes it a tensor");
+    return ListElement(subscript, *list, indices);
   }
-  ABSL_ASSIGN_OR_RETURN(Tensor tensor, AsTensor(subscript, base));
+  ABSL_ASSIGN_OR_RETURN(const Tensor tensor, AsTensor(subscript, base));
   const bool is_element = std::ssize(indices) == tensor.rank() &&
                           std::ranges::all_of(indices, IsOneValue);
   if (is_element) return Element(subscript, tensor, indices);
@@ -93,7 +85,25 @@ Elaborator::Result Elaborator::Subscript(const Syntax& subscript) {
                  "only one index can be a whole tensor; use index "
                  "notation or `gather_nd`");
   }
-  const int skipped = tensor.rank() - axes;
+  return Section(subscript, tensor, indices, tensor.rank() - axes);
+}
+
+Elaborator::Result Elaborator::ListElement(const Syntax& subscript,
+                                           const List& list,
+                                           const List& indices) const {
+  const Value index = FromTheEnd(indices.size() == 1 ? indices[0] : Value(),
+                                 Index(std::ssize(list)));
+  const int64_t at =
+      index.As<Expr>() == nullptr ? -1 : index.As<Expr>()->AsInt().value_or(-1);
+  if (at >= 0 && at < std::ssize(list)) return list[at];
+  return Error(
+      subscript, "a list of ", list.size(),
+      " needs one constant index within it; `array` makes it a tensor");
+}
+
+Elaborator::Result Elaborator::Section(const Syntax& subscript, Tensor tensor,
+                                       const List& indices, int skipped) {
+  const auto items = std::span(subscript.parts).subspan(1);
   int axis = 0;
   std::vector<size_t> picks;  // the items that are integers or tensors
   std::vector<int> gathered;  // the axes that a tensor of indices gives
@@ -185,6 +195,13 @@ absl::StatusOr<Tensor> Elaborator::Slice(const Syntax& slice,
     return Error(slice,
                  "a slice that moves with a scan needs a fixed length "
                  "and a step of 1, and must stay inside its axis");
+  }
+  // Going backward from before the axis gives nothing, where ONNX's `slice`
+  // gives the first element.
+  if (backward && first != nullptr && end != nullptr &&
+      first->type() == DType::kIndex && end->type() == DType::kIndex &&
+      first->bounds().min < -1) {
+    parts[1] = Select(Lt(*first + extent, 0), Index(0), *end);
   }
   ABSL_ASSIGN_OR_RETURN(const Value sliced,
                         Apply(slice, "slice",
