@@ -17,8 +17,7 @@
 #include "generator/compile/target.h"
 #include "generator/passes/fold_constants.h"
 #include "generator/passes/fold_views.h"
-#include "generator/passes/masks.h"
-#include "generator/passes/skip_masked.h"
+#include "generator/passes/optimize.h"
 #include "generator/quantize/quantize.h"
 #include "generator/run/call.h"
 #include "generator/run/executable.h"
@@ -134,10 +133,10 @@ class Checker {
       return absl::OkStatus();
     }
     ABSL_ASSIGN_OR_RETURN(Function legal, Legalize(function));
-    if (!target.gpu() && std::ranges::any_of(inputs_, HasNanOrInfinity)) {
+    if (std::ranges::any_of(inputs_, HasNanOrInfinity)) {
       // What a mask removes contributes nothing, which only these can show.
       ABSL_ASSIGN_OR_RETURN(legal, FoldConstants(FoldViews(std::move(legal))));
-      legal = SkipMaskedTerms(MasksToPredicates(std::move(legal)));
+      legal = ApplyMasks(std::move(legal), target.gpu());
     }
     ABSL_RETURN_IF_ERROR(CheckFunction(legal, inputs_, results, sizes));
     accepted_ = results;

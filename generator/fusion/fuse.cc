@@ -10,6 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "generator/fusion/groups.h"
 #include "generator/passes/fold_views.h"
+#include "generator/passes/guard_masked.h"
+#include "ir/views.h"
 
 namespace kiln {
 namespace {
@@ -65,9 +67,7 @@ class Fuser {
       tensors_[constant->result].constant = constant->values;
     } else if (const auto* view = std::get_if<ViewNode>(&node.op)) {
       if (view->IsReshape()) return absl::OkStatus();
-      node.op = Stage{.results = {view->result},
-                      .axes = view->axes,
-                      .values = {view->source.At(view->indices)}};
+      node.op = AsStage(*view);
     } else if (auto* call = std::get_if<ExternNode>(&node.op)) {
       call->body.clear();
     } else if (auto* loop = std::get_if<LoopNode>(&node.op)) {
@@ -96,6 +96,7 @@ class Fuser {
     std::string where;
     for (const size_t i : group) {
       stages.push_back(std::get<Stage>(nodes[i].op));
+      if (stages.back().rule == kOwnTask) stages.back().rule.clear();
       for (const std::string& name : nodes[i].operands()) {
         inputs.push_back(tensors_.at(name));
       }

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "generator/fusion/batches.h"
+#include "generator/passes/guard_masked.h"
 #include "targets/common/rules/structure.h"
 
 namespace kiln {
@@ -88,8 +89,10 @@ class Grouper {
     std::vector<size_t> party;
   };
 
+  // Null for a node that stays alone.
   const Stage* StageAt(size_t i) const {
-    return std::get_if<Stage>(&nodes_[i].op);
+    const auto* stage = std::get_if<Stage>(&nodes_[i].op);
+    return stage != nullptr && stage->rule == kOwnTask ? nullptr : stage;
   }
 
   // A map with one reader goes with that reader, as padding does, unless it can

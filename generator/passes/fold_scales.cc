@@ -12,6 +12,7 @@
 #include "generator/passes/dead_code.h"
 #include "generator/passes/walk.h"
 #include "ir/index.h"
+#include "ir/schedule/plan.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -140,8 +141,10 @@ class Folder {
   bool Absorbs(Expr weight, Expr scale) const {
     const std::vector<Expr> vars = Collect(weight, Op::kVar);
     const std::vector<Expr> channels = Collect(scale, Op::kVar);
-    return weight.Is(Op::kRead) && IsConstant(weight) && !channels.empty() &&
-           Collect(weight * scale, Op::kSize).empty() &&
+    // Where a sum stops short, as over j <= i, w[i - j] may not exist.
+    return weight.Is(Op::kRead) && IsConstant(weight) &&
+           IsInRange(weight, tensors_.at(weight.name()).shape) &&
+           !channels.empty() && Collect(weight * scale, Op::kSize).empty() &&
            std::ranges::all_of(channels,
                                [&](Expr var) { return Uses(weight, var); }) &&
            Bound(Product(Stage{.axes = vars}.shape())) <=

@@ -12,6 +12,7 @@
 #include "generator/passes/walk.h"
 #include "ir/index.h"
 #include "ir/keep_checks.h"
+#include "ir/views.h"
 #include "ir/visit.h"
 
 namespace kiln {
@@ -49,10 +50,7 @@ void Fold(std::vector<Node>& nodes) {
       *stage = ChangeReads(*stage, [&](Expr read) {
         const auto it = views.find(read.name());
         if (it == views.end()) return read;
-        const ViewNode& view = *it->second;
-        return KeepChecks(
-            read, view.source.At(
-                      Substitute(view.indices, Zip(view.axes, read.args()))));
+        return KeepChecks(read, ReadThrough(*it->second, read.args()));
       });
     } else if (auto* view = std::get_if<ViewNode>(&node->op)) {
       if (const auto it = views.find(view->source.name); it != views.end()) {
@@ -62,9 +60,7 @@ void Fold(std::vector<Node>& nodes) {
         view->source = inner.source;
       }
       if (known.contains(view->result) && IsBetterWrittenOut(*view)) {
-        node->op = Stage{.results = {view->result},
-                         .axes = view->axes,
-                         .values = {view->source.At(view->indices)}};
+        node->op = AsStage(*view);
       } else {
         views[view->result] = view;
       }

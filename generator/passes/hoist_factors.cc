@@ -13,19 +13,33 @@
 namespace kiln {
 namespace {
 
+// Whether `extent` may be 0 while a tensor of `shape` has elements.
+bool MayBeEmpty(Expr extent, const std::vector<Expr>& shape) {
+  if (extent.bounds().min > 0 || std::ranges::count(shape, extent) > 0)
+    return false;
+  return !extent.Is(Op::kMin) || MayBeEmpty(extent.arg(0), shape) ||
+         MayBeEmpty(extent.arg(1), shape);
+}
+
+// An element of `sums` times `factor`. The reciprocal of an empty sum is
+// infinite, yet a sum of no terms must stay 0.
+Expr Scaled(const Stage& sums, Expr factor) {
+  const Expr sum = sums.result().At(sums.axes);
+  const bool may_be_empty = std::ranges::any_of(
+      sums.domain,
+      [&](const DomainAxis& k) { return MayBeEmpty(k.extent, sums.shape()); });
+  if (!may_be_empty) return sum * factor;
+  return Select(And(Eq(sum, 0), Eq(factor, Highest(factor.type()))), sum,
+                sum * factor);
+}
+
 class Hoister {
  public:
   explicit Hoister(Function& function)
-      : tensors_(AllTensors(function)), exposed_(ExposedTensors(function)) {
-    for (const Node* node : AllNodes(function.nodes)) {
-      for (const std::string& name : node->operands()) ++readers_[name];
-      const auto* stage = std::get_if<Stage>(&node->op);
-      if (stage != nullptr && stage->kind == StageKind::kMap &&
-          stage->values.size() == 1) {
-        maps_.emplace(stage->name(), *stage);
-      }
-    }
-  }
+      : tensors_(AllTensors(function)),
+        exposed_(ExposedTensors(function)),
+        readers_(CountReaders(function)),
+        maps_(function) {}
 
   void Run(std::vector<Node>& nodes) {
     std::vector<Node> result;
@@ -39,7 +53,7 @@ class Hoister {
           while (!tensors_.emplace(sums.name(), sums.result()).second);
           *stage = {.results = stage->results,
                     .axes = sums.axes,
-                    .values = {sums.result().At(sums.axes) * factor}};
+                    .values = {Scaled(sums, factor)}};
           result.push_back({std::move(sums), node.where});
         }
       }
@@ -49,25 +63,19 @@ class Hoister {
   }
 
  private:
-  // The value of the map that `read` reads, if it is one.
-  Expr ValueOf(Expr read) const {
-    const auto it = read.Is(Op::kRead) ? maps_.find(read.name()) : maps_.end();
-    return it == maps_.end() ? Expr() : ValuesAt(it->second, read.args())[0];
-  }
-
   // Takes the factor out of the terms of `sum` and returns it, if there is one.
   // Other factors stay, since one may be all that keeps the sums in range.
   Expr TakeFactor(Stage& sum) {
     std::vector<Expr> operands = sum.values[0].args();
     for (Expr& operand : operands) {
-      const Expr product = ValueOf(operand);
+      const Expr product = maps_.Behind(operand);
       if (!product || !product.Is(Op::kMul) || readers_[operand.name()] > 1 ||
           exposed_.contains(operand.name()) ||
           tensors_.at(operand.name()).MaxElements() <=
               sum.result().MaxElements()) {
         continue;
       }
-      const Expr terms = ValueOf(product.arg(0));
+      const Expr terms = maps_.Behind(product.arg(0));
       const auto in_factor = [&](Expr var) {
         return Uses(product.arg(1), var);
       };
@@ -85,7 +93,7 @@ class Hoister {
   absl::flat_hash_map<std::string, Tensor> tensors_;
   absl::flat_hash_set<std::string> exposed_;
   absl::flat_hash_map<std::string, int> readers_;
-  absl::flat_hash_map<std::string, Stage> maps_;
+  Maps maps_;
 };
 
 }  // namespace

@@ -81,44 +81,80 @@ Expr AsIndex(Expr e) {
              : Expr();
 }
 
+bool IsOnIndices(Expr mask) {
+  return mask.Is(Op::kSelect) && !mask.node().reads_memory;
+}
+
+// Where `mask` is 0, if it selects between that and minus infinity; else empty.
+Expr KeptBy(Expr mask) {
+  if (!mask.Is(Op::kSelect) || !IsFloat(mask.type())) return {};
+  const Expr zero = Like(mask, 0);
+  const Expr never = Lowest(mask.type());
+  if (mask.arg(1) == zero && mask.arg(2) == never) return mask.arg(0);
+  if (mask.arg(1) == never && mask.arg(2) == zero) return Not(mask.arg(0));
+  return {};
+}
+
 class Masks {
  public:
-  explicit Masks(Function& function) : constants_(AllConstants(function)) {}
+  explicit Masks(Function& function)
+      : constants_(AllConstants(function)), maps_(function) {}
 
   Expr Simplify(Expr e) {
     if (e.Is(Op::kRead) && e.type() == DType::kBool) return Formula(e);
-    if ((e.Is(Op::kLt) || e.Is(Op::kLe) || e.Is(Op::kEq)) &&
-        e.arg(0).type() != DType::kIndex) {
-      const Expr a = AsIndex(e.arg(0));
-      const Expr b = AsIndex(e.arg(1));
-      return a && b ? Apply(e.op(), {a, b}) : e;
+    if (e.Is(Op::kLt) || e.Is(Op::kLe) || e.Is(Op::kEq)) return Comparison(e);
+    if (!IsFloat(e.type())) return e;
+    if (e.Is(Op::kAdd)) return Sum(e);
+    // `attention` tests a mask for minus infinity before it adds it.
+    const Expr never = Lowest(e.type());
+    const bool tests_twice =
+        e.Is(Op::kSelect) && e.arg(2).Is(Op::kSelect) &&
+        e == Select(Not(e.arg(2).arg(0)), never, e.arg(2)) &&
+        e.arg(2).arg(2) == never;
+    return tests_twice ? e.arg(2) : e;
+  }
+
+ private:
+  Expr Comparison(Expr e) {
+    if (e.arg(0).type() == DType::kIndex) return e;
+    for (const int side : {0, 1}) {
+      if (!e.Is(Op::kEq) || !IsFloat(e.arg(0).type()) ||
+          e.arg(1 - side) != Lowest(e.arg(0).type())) {
+        continue;
+      }
+      const Expr mask = Formula(e.arg(side));
+      if (const Expr kept = KeptBy(mask)) return Not(kept);
     }
-    if (!e.Is(Op::kAdd) || !IsFloat(e.type())) return e;
+    const Expr a = AsIndex(e.arg(0));
+    const Expr b = AsIndex(e.arg(1));
+    return a && b ? Apply(e.op(), {a, b}) : e;
+  }
+
+  Expr Sum(Expr e) {
     for (const int side : {1, 0}) {
       const Expr mask = Formula(e.arg(side));
-      if (!mask.Is(Op::kSelect) || mask.node().reads_memory) continue;
       const Expr x = e.arg(1 - side);
-      const Expr zero = Like(e, 0);
-      const Expr never = Lowest(e.type());
-      if (mask.arg(1) == zero && mask.arg(2) == never) {
-        return Select(mask.arg(0), x, never);
-      }
-      if (mask.arg(1) == never && mask.arg(2) == zero) {
-        return Select(Not(mask.arg(0)), x, never);
-      }
-      return side == 1 ? x + mask : mask + x;
+      if (const Expr kept = KeptBy(mask))
+        return Select(kept, x, Lowest(e.type()));
+      if (IsOnIndices(mask)) return side == 1 ? x + mask : mask + x;
     }
     return e;
   }
 
- private:
-  // `e`, or a select on its indices if it reads a banded constant.
+  // `e`, or a select that equals it: on its indices if it reads a banded
+  // constant, or on data if it reads a mask of 0 and minus infinity.
   Expr Formula(Expr e) {
     if (e.Is(Op::kCast)) {
       const Expr inner = Formula(e.arg(0));
-      if (!inner.Is(Op::kSelect) || inner.node().reads_memory) return e;
+      if (!IsOnIndices(inner) && !KeptBy(inner)) return e;
       return Select(inner.arg(0), Cast(e.type(), inner.arg(1)),
                     Cast(e.type(), inner.arg(2)));
+    }
+    if (const Expr formula = IsGather(e) ? Expr() : maps_.Behind(e)) {
+      const Expr mask = formula.Is(Op::kCast) && formula.arg(0).Is(Op::kSelect)
+                            ? Formula(formula)
+                            : formula;
+      return KeptBy(mask) ? mask : e;
     }
     const auto constant = constants_.find(e.name());
     if (!e.Is(Op::kRead) || constant == constants_.end() || IsGather(e))
@@ -135,6 +171,7 @@ class Masks {
   }
 
   absl::flat_hash_map<std::string, Array> constants_;
+  Maps maps_;
   absl::flat_hash_map<std::string, std::optional<Band>> bands_;
 };
 

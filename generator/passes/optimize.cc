@@ -10,6 +10,7 @@
 #include "generator/passes/fold_constants.h"
 #include "generator/passes/fold_scales.h"
 #include "generator/passes/fold_views.h"
+#include "generator/passes/guard_masked.h"
 #include "generator/passes/hoist_factors.h"
 #include "generator/passes/layout.h"
 #include "generator/passes/masks.h"
@@ -36,6 +37,14 @@ absl::Status VerifyAfter(std::string_view phase, const Function& function) {
 
 }  // namespace
 
+Function ApplyMasks(Function function, bool gpu) {
+  function = MasksToPredicates(std::move(function));
+  // A GPU's rules want whole tiles.
+  if (!gpu) function = SkipMaskedTerms(std::move(function));
+  // After skipping, which leaves less to guard.
+  return GuardMaskedValues(std::move(function), gpu);
+}
+
 absl::StatusOr<Function> Optimize(Function function,
                                   const OptimizeOptions& options) {
   // Each pass removes the nodes that it leaves unused.
@@ -55,12 +64,9 @@ absl::StatusOr<Function> Optimize(Function function,
       // Before scales, which needs to know that a tensor has one reader.
       {"common-subexpressions", EliminateCommonSubexpressions},
       {"reuse-exponentials", ReuseExponentials},
-      {"masks-to-predicates", MasksToPredicates},
-      // A GPU's rules want whole tiles and one operand for each factor.
-      {"skip-masked-terms",
-       [&](Function f) {
-         return options.gpu ? f : SkipMaskedTerms(std::move(f));
-       }},
+      {"apply-masks",
+       [&](Function f) { return ApplyMasks(std::move(f), options.gpu); }},
+      // A GPU's rules want one operand for each factor.
       {"hoist-factors",
        [&](Function f) {
          return options.gpu ? f : HoistFactors(std::move(f));

@@ -12,6 +12,11 @@ struct OptimizeOptions {
   bool allow_extern = false;
 };
 
+// The passes that make a masked-out position contribute nothing, whatever it
+// holds. On finite values they change no result. Views and constants must have
+// been folded.
+Function ApplyMasks(Function function, bool gpu);
+
 // Runs the graph passes, which come between a front end and fusion. The result
 // has the same signature and, up to rounding, the same values.
 absl::StatusOr<Function> Optimize(Function function,

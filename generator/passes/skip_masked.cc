@@ -30,54 +30,36 @@ Expr UpToLength(Expr position, Expr length, bool strict) {
   return Le(var, CheckedIndex(Min(last, Bound(var)), Index(Bound(var) + 1)));
 }
 
-// Sees through masks that compare a position with a length from data.
-class LengthMasks {
- public:
-  explicit LengthMasks(Function& function)
-      : constants_(AllConstants(function)) {
-    for (const Node* node : AllNodes(function.nodes)) {
-      const auto* stage = std::get_if<Stage>(&node->op);
-      if (stage != nullptr && stage->kind == StageKind::kMap) {
-        conditions_[stage->name()] = stage;
-      }
-    }
-  }
-
-  // A test of indices that holds wherever `condition` does; else nothing.
-  Expr OnIndices(Expr condition, bool negated = false) const {
-    if (!condition.node().reads_memory)
-      return negated ? Not(condition) : condition;
-    if (condition.Is(Op::kNot)) return OnIndices(condition.arg(0), !negated);
-    if (condition.Is(Op::kRead)) {
-      const auto it = conditions_.find(condition.name());
-      if (it == conditions_.end() || IsGather(condition)) return {};
-      return OnIndices(ValuesAt(*it->second, condition.args())[0], negated);
-    }
-    if (!condition.Is(Op::kLt) && !condition.Is(Op::kLe)) return {};
-    return UpToLength(Position(condition.arg(negated ? 1 : 0)),
-                      condition.arg(negated ? 0 : 1),
-                      /*strict=*/condition.Is(Op::kLt) != negated);
-  }
-
- private:
-  // `e`, or the index that it equals if it reads what `arange` has made.
-  Expr Position(Expr e) const {
-    const auto it = constants_.find(e.name());
-    if (!e.Is(Op::kRead) || it == constants_.end() || e.args().size() != 1 ||
-        !IsInteger(e.type()) || it->second.replaceable()) {
-      return e;
-    }
-    for (int64_t i = 0; i < it->second.size(); ++i) {
-      if (it->second.Real(i) != static_cast<double>(i)) return e;
-    }
-    return Cast(e.type(), e.arg(0));
-  }
-
-  absl::flat_hash_map<std::string, Array> constants_;
-  absl::flat_hash_map<std::string, const Stage*> conditions_;
-};
-
 }  // namespace
+
+LengthMasks::LengthMasks(Function& function)
+    : constants_(AllConstants(function)), maps_(function) {}
+
+Expr LengthMasks::OnIndices(Expr condition, bool negated) const {
+  if (!condition.node().reads_memory)
+    return negated ? Not(condition) : condition;
+  if (condition.Is(Op::kNot)) return OnIndices(condition.arg(0), !negated);
+  if (condition.Is(Op::kRead)) {
+    const Expr formula = IsGather(condition) ? Expr() : maps_.Behind(condition);
+    return formula ? OnIndices(formula, negated) : Expr();
+  }
+  if (!condition.Is(Op::kLt) && !condition.Is(Op::kLe)) return {};
+  return UpToLength(Position(condition.arg(negated ? 1 : 0)),
+                    condition.arg(negated ? 0 : 1),
+                    /*strict=*/condition.Is(Op::kLt) != negated);
+}
+
+Expr LengthMasks::Position(Expr e) const {
+  const auto it = constants_.find(e.name());
+  if (!e.Is(Op::kRead) || it == constants_.end() || e.args().size() != 1 ||
+      !IsInteger(e.type()) || it->second.replaceable()) {
+    return e;
+  }
+  for (int64_t i = 0; i < it->second.size(); ++i) {
+    if (it->second.Real(i) != static_cast<double>(i)) return e;
+  }
+  return Cast(e.type(), e.arg(0));
+}
 
 Function SkipMaskedTerms(Function function) {
   std::vector<Stage*> stages;

@@ -59,6 +59,29 @@ absl::flat_hash_map<std::string, Array> AllConstants(Function& function) {
   return constants;
 }
 
+Maps::Maps(Function& function) {
+  for (const Node* node : AllNodes(function.nodes)) {
+    const auto* stage = std::get_if<Stage>(&node->op);
+    if (stage != nullptr && stage->kind == StageKind::kMap &&
+        stage->values.size() == 1) {
+      maps_.emplace(stage->name(), *stage);
+    }
+  }
+}
+
+Expr Maps::Behind(Expr e) const {
+  const auto it = e.Is(Op::kRead) ? maps_.find(e.name()) : maps_.end();
+  return it == maps_.end() ? Expr() : ValuesAt(it->second, e.args())[0];
+}
+
+absl::flat_hash_map<std::string, int> CountReaders(Function& function) {
+  absl::flat_hash_map<std::string, int> readers;
+  for (const Node* node : AllNodes(function.nodes)) {
+    for (const std::string& name : node->operands()) ++readers[name];
+  }
+  return readers;
+}
+
 Stage ChangeReads(const Stage& stage, absl::FunctionRef<Expr(Expr)> change) {
   return stage.Map([&](Expr root) {
     return Rewrite(root,

@@ -28,6 +28,21 @@ absl::flat_hash_map<std::string, Tensor> AllTensors(Function& function);
 // The values of the constants.
 absl::flat_hash_map<std::string, Array> AllConstants(Function& function);
 
+// The maps of a function that have one result, as they were when this was made.
+class Maps {
+ public:
+  explicit Maps(Function& function);
+
+  // The formula behind `e` if it reads one of them; else empty.
+  Expr Behind(Expr e) const;
+
+ private:
+  absl::flat_hash_map<std::string, Stage> maps_;
+};
+
+// For each tensor, how many nodes read it.
+absl::flat_hash_map<std::string, int> CountReaders(Function& function);
+
 // `stage`, with `change` applied to each read, inner ones first.
 Stage ChangeReads(const Stage& stage,
                   absl::FunctionRef<Expr(Expr read)> change);

@@ -36,10 +36,7 @@ Expr NarrowSource(const Stage& stage) {
 }  // namespace
 
 Function WidenLate(Function function) {
-  absl::flat_hash_map<std::string, int> readers;
-  for (const Node* node : AllNodes(function.nodes)) {
-    for (const std::string& name : node->operands()) ++readers[name];
-  }
+  absl::flat_hash_map<std::string, int> readers = CountReaders(function);
   absl::flat_hash_map<std::string, const Stage*> widenings;
   for (Node* node : AllNodes(function.nodes)) {
     auto* stage = std::get_if<Stage>(&node->op);
