@@ -66,6 +66,13 @@ std::string ToString(const Step& step) {
                       operands, ")");
 }
 
+std::string ToString(const Schedule& schedule) {
+  std::string text;
+  for (const Step& step : schedule)
+    absl::StrAppend(&text, ToString(step), "\n");
+  return text;
+}
+
 Schedule WithPositionalNames(const Task& task, Schedule schedule) {
   return Translate(Inverse(task.aliases), {}, std::move(schedule));
 }

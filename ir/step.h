@@ -28,6 +28,8 @@ using Schedule = std::vector<Step>;
 
 // "io, ii = split(%2.i0, 6)".
 std::string ToString(const Step& step);
+// Each step, and then a line break.
+std::string ToString(const Schedule& schedule);
 
 // Translate between positional names and the task's aliases. A name with no
 // translation stays; a step's result that would hide an alias is renamed.

@@ -77,11 +77,7 @@ class Trial {
           i == 0 ? dice_.Of(target.Candidates(task, 6)).schedule
                  : RandomSchedule(task, target, dice_);
       ASSERT_EQ(schedule.status(), absl::OkStatus()) << title;
-      std::string text = title;
-      for (const Step& step : *schedule) {
-        absl::StrAppend(&text, ToString(step), "\n");
-      }
-      Expect(text, [&] {
+      Expect(title + ToString(*schedule), [&] {
         absl::StatusOr<Program> program = CompileTask(task, *schedule, target);
         // Only a GPU's last passes can still refuse it.
         return target.gpu() && absl::IsInvalidArgument(program.status())

@@ -68,10 +68,9 @@ TEST_P(Steps, DoWhatTheCaseSays) {
     return;
   }
   ASSERT_TRUE(kernel.ok()) << kernel.status();
-  std::string text;
-  for (const Step& step : *steps) absl::StrAppend(&text, ToString(step), "\n");
-  EXPECT_EQ(c.CheckText(WithAliases(task, text + ToString(*kernel))),
-            absl::OkStatus());
+  EXPECT_EQ(
+      c.CheckText(WithAliases(task, ToString(*steps) + ToString(*kernel))),
+      absl::OkStatus());
 
   for (const bool evaluate : {true, false}) {
     if (!c.Lines("large").empty()) break;

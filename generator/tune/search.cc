@@ -51,13 +51,6 @@ struct Outline {
 
 }  // namespace
 
-std::string TextOf(const Schedule& schedule) {
-  std::string text;
-  for (const Step& step : schedule)
-    absl::StrAppend(&text, ToString(step), "\n");
-  return text;
-}
-
 std::vector<Schedule> NearestRecords(const Task& task,
                                      const std::vector<const Record*>& records,
                                      size_t count) {
@@ -88,7 +81,7 @@ Search::Search(const Task& task, Options options)
   start.change = "the rules' own choice";
   const Trial first = {options_.in_force};
   IsNew(first);
-  if (TextOf(start.steps) == TextOf(first.steps)) {
+  if (ToString(start.steps) == ToString(first.steps)) {
     Report(start, 1, /*is_best=*/true);
   } else {
     Report(first, 1, /*is_best=*/true);
@@ -100,7 +93,7 @@ Search::Search(const Task& task, Options options)
 }
 
 bool Search::IsNew(const Trial& trial) {
-  return tried_.insert(TextOf(trial.steps)).second;
+  return tried_.insert(ToString(trial.steps)).second;
 }
 
 void Search::Report(const Trial& trial, double cost, bool is_best) {

@@ -19,9 +19,6 @@
 
 namespace kiln {
 
-// Equal for schedules with the same steps.
-std::string TextOf(const Schedule& schedule);
-
 // The steps of at most `count` records whose tasks differ from `task` only in
 // their numbers, nearest first.
 std::vector<Schedule> NearestRecords(const Task& task,

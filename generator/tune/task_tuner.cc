@@ -269,7 +269,8 @@ absl::Status TaskTuner::Start(const Choice& in_force, bool resumed) {
   std::vector<Trial> trials = {{in_force.steps}};
   if (in_force.source != Choice::Source::kDefault) {
     trials.insert(trials.begin(), {target_.Candidates(task_, 1)[0].schedule});
-    if (TextOf(trials[0].steps) == TextOf(in_force.steps)) trials.pop_back();
+    if (ToString(trials[0].steps) == ToString(in_force.steps))
+      trials.pop_back();
   }
   const absl::Time start = absl::Now();
   std::vector<Contender> contenders =

@@ -332,7 +332,7 @@ class Tuner {
       return options_.save(
           MakeRecord(*unit.task, unit.target.name(), choice.steps));
     }
-    const bool kept = TextOf(unit.tuner->best()) == TextOf(choice.steps);
+    const bool kept = ToString(unit.tuner->best()) == ToString(choice.steps);
     if (!kept) unit.row.note = absl::StrCat(choice.where, " no longer works");
     // A new time for the same steps would only be noise in a diff.
     return kept && WasMeasuredHere(unit) ? absl::OkStatus() : Save(unit);

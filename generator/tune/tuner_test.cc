@@ -109,7 +109,7 @@ TEST(Search, TriesEverySettingOfARuleOnceAndFindsTheBestEarly) {
     }
     return cost;
   };
-  EXPECT_EQ(TextOf(Explore(search, 16, cost_of)), TextOf(wanted));
+  EXPECT_EQ(ToString(Explore(search, 16, cost_of)), ToString(wanted));
   Explore(search, 1000, cost_of);
   EXPECT_EQ(trials, 5 * 5 * 5 - 1);
 }
@@ -186,7 +186,7 @@ TEST(Search, StartsFromTheNearestShapes) {
   const std::vector<Schedule> seeds =
       NearestRecords(Product(32, 64), {&far, &unlike, &near}, 3);
   ASSERT_EQ(seeds.size(), 2);
-  EXPECT_EQ(TextOf(seeds[0]), TextOf(near.steps));
+  EXPECT_EQ(ToString(seeds[0]), ToString(near.steps));
 }
 
 TEST(SpotCheck, ChecksACornerOfALargeTask) {
@@ -330,7 +330,7 @@ TEST(Tune, AssemblesChecksAndTimesGpuCandidates) {
   EXPECT_TRUE(saved[1]
                   .measurement.value_or(Measurement())
                   .machine.starts_with("a stand-in"));
-  EXPECT_NE(TextOf(saved[0].steps), TextOf(saved[1].steps));
+  EXPECT_NE(ToString(saved[0].steps), ToString(saved[1].steps));
   EXPECT_GT(report.tasks[0].before, 3 * report.tasks[0].after);
   EXPECT_FALSE(report.failures.contains("gave a wrong result"));
 }

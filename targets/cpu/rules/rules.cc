@@ -204,12 +204,6 @@ bool UseWinograd(int size, ScheduleWriter& writer) {
   return used;
 }
 
-std::string TextOf(const Schedule& schedule) {
-  std::string text;
-  for (const Step& step : schedule) text += ToString(step);
-  return text;
-}
-
 // A way to go about a whole task.
 struct Formula {
   int winograd = 0;    // the size of its tiles, if it is used
@@ -314,7 +308,7 @@ class Rules {
 
   Composer& ComposerFor(const ScheduleWriter& rewritten) {
     return composers_
-        .try_emplace(TextOf(rewritten.schedule()), rewritten.plan(), machine_)
+        .try_emplace(ToString(rewritten.schedule()), rewritten.plan(), machine_)
         .first->second;
   }
 
@@ -334,13 +328,13 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
   if (count == 1) return candidates;
 
   Decisions made(start);
-  std::set<std::string> seen = {TextOf(first.schedule)};
+  std::set<std::string> seen = {ToString(first.schedule)};
   for (const Alternative& other : made.Alternatives(rules.Write(made).cost)) {
     Setting setting = start;
     setting[other.decision] = other.option;
     Decisions decisions(std::move(setting));
     Candidate candidate = rules.Write(decisions);
-    if (seen.insert(TextOf(candidate.schedule)).second &&
+    if (seen.insert(ToString(candidate.schedule)).second &&
         rules.Accepts(candidate)) {
       candidates.push_back(std::move(candidate));
     }

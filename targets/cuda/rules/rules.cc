@@ -7,7 +7,6 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "ir/schedule/carry.h"
 #include "targets/common/rules/cluster.h"
 #include "targets/common/rules/inlining.h"
@@ -152,12 +151,6 @@ class Search {
   std::map<std::vector<bool>, std::vector<Sequence>> done_;
 };
 
-std::string TextOf(const Schedule& schedule) {
-  return absl::StrJoin(schedule, "\n", [](std::string* out, const Step& step) {
-    *out += ToString(step);
-  });
-}
-
 // The distinct ways to rewrite the stages of `task`, the plainest first.
 std::vector<ScheduleWriter> Rewrites(const Task& task, const Machine& machine) {
   std::vector<ScheduleWriter> rewrites;
@@ -166,7 +159,7 @@ std::vector<ScheduleWriter> Rewrites(const Task& task, const Machine& machine) {
     rewrite(writer);
     InlineIntoEpilogues(writer, kImpossible, TotalsOfChunks(writer.plan()));
     MergeRows(writer);
-    if (seen.insert(TextOf(writer.schedule())).second) {
+    if (seen.insert(ToString(writer.schedule())).second) {
       rewrites.push_back(std::move(writer));
     }
   };
@@ -218,11 +211,11 @@ std::vector<Candidate> Candidates(const Task& task, const Machine& machine,
 
   // Footprints are estimates, so only lowering knows whether a block fits.
   std::vector<Candidate> candidates;
-  std::set<std::string> seen = {TextOf(unfused.schedule)};
+  std::set<std::string> seen = {ToString(unfused.schedule)};
   for (Candidate& candidate : proposed) {
     if (std::ssize(candidates) == count || candidate.cost >= unfused.cost)
       break;
-    if (seen.insert(TextOf(candidate.schedule)).second &&
+    if (seen.insert(ToString(candidate.schedule)).second &&
         LowerToLaunches(task, candidate.schedule, machine).ok()) {
       candidates.push_back(std::move(candidate));
     }
