@@ -238,6 +238,24 @@ bool TaskTuner::Displaces(Contender& challenger) {
   return true;
 }
 
+// A winner may have had luck in all its contests. If later ones put it behind the
+// schedule that was in force, and a longer look agrees, that one returns.
+bool TaskTuner::TakesBack() {
+  if (first_.binary == best_.binary || best_.seconds < first_.seconds) return false;
+  double best = kUntimed;
+  double first = kUntimed;
+  for (int round = 0; round < kContests * kFinalRounds; ++round) {
+    best = std::min(best, TakeTurn(best_, kFinalSeconds));
+    first = std::min(first, TakeTurn(first_, kFinalSeconds));
+  }
+  best_.seconds = best;
+  first_.seconds = first;
+  if (best < first) return false;
+  best_ = first_;
+  best_cost_ = 1;
+  return true;
+}
+
 void TaskTuner::PlanSearch() {
   Search::Options options = {
       .in_force = best(),
@@ -344,7 +362,10 @@ absl::StatusOr<bool> TaskTuner::Advance() {
     ++measured_;
   }
   if (won) best_ = leader;
-  return won;
+  const bool changed = won || TakesBack();
+  ABSL_RETURN_IF_ERROR(best_.failure);
+  ABSL_RETURN_IF_ERROR(first_.failure);
+  return changed;
 }
 
 }  // namespace kiln

@@ -74,7 +74,7 @@ class TaskTuner {
   // the default if that fails. kUnimplemented means that the worker's CPU
   // cannot run the target. `resumed` says that an earlier search ended there.
   absl::Status Start(const Choice& in_force, bool resumed);
-  // Measures a few more candidates. True if one of them is now the best.
+  // Measures a few more candidates. True if the best is now another.
   absl::StatusOr<bool> Advance();
 
   bool exhausted() const { return exhausted_; }
@@ -100,6 +100,7 @@ class TaskTuner {
   double Heat(const std::vector<Contender*>& field);
   bool Wins(Contender& challenger, double share);
   bool Displaces(Contender& challenger);
+  bool TakesBack();
   void Fail(Contender& contender, const std::string& reason,
             const absl::Status& status);
   void FailCall(Contender& contender, const absl::Status& status);
