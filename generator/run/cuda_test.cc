@@ -213,6 +213,22 @@ TEST(StepsTest, Refusals) {
   }
 }
 
+TEST(StepsTest, ThreadsCannotSumInsideTheirOwnLoop) {
+  const OneTask one(R"(func f(x: f32[13, 8]) -> (y) {
+    s[i] = sum[k](x[i, k])
+    y[i] = abs(s[i])
+  })");
+  EXPECT_TRUE(absl::StrContains(
+      one.Lower(R"(o, i = split(y.i, 4)
+    bind(o, thread.x)
+    bind(s.k, thread.x)
+    compute_at(s, i)
+    store_in(s, shared))")
+          .status()
+          .message(),
+      "`s` is computed inside a loop that is bound to the same threads"));
+}
+
 // Each candidate that has a loader, on a card so small that blocks persist.
 std::vector<Kernel> WarpgroupKernels(const OneTask& one, int count) {
   const Machine machine = WithOneProcessor("sm_90");

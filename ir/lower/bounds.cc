@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -301,6 +302,14 @@ class Inference {
       if (level.kind == LoopKind::kVectorized && i + 1 < nest.path.size() &&
           nest.planned->compute_with && nest.path[i + 1].intrinsic.empty()) {
         return Refuse(step, "`", nest.planned->name(), "` has loops inside it");
+      }
+      // Threads that the outer loop leaves idle would not start their sums.
+      if (level.domain && IsThread(level.kind) &&
+          std::ranges::count(std::span(nest.path).first(nest.own), level.kind,
+                             &Level::kind) > 0) {
+        return Refuse(
+            step, "`", nest.planned->name(),
+            "` is computed inside a loop that is bound to the same threads");
       }
       if (!level.intrinsic.empty() && level.limit() > 4) {
         return Refuse(step, "`dot` sums at most 4 products, not ",
