@@ -322,6 +322,10 @@ class Importer {
                   .prefix = scope.NameOf(first_output) + "_",
                   .caller = scope.caller.empty() ? subject : scope.caller};
     if (definition.function != nullptr) {
+      // Calls can double at each level, so do not wait to reach the limit.
+      const int64_t more =
+          definitions_.CountNodes(*definition.function, kMaxNesting);
+      if (nodes_ + more > kMaxNodes) nodes_ += more;
       return Expand(*definition.function, node, inputs, scope, body);
     }
     ABSL_ASSIGN_OR_RETURN(const FunctionProto function,

@@ -125,14 +125,31 @@ OpDefinitions::OpDefinitions(const onnx::ModelProto& model) {
   }
 }
 
+const FunctionProto* OpDefinitions::FunctionOf(const NodeProto& node) const {
+  const auto it = functions_.find(
+      {DomainOf(node.domain()), node.op_type(), node.overload()});
+  return it == functions_.end() ? nullptr : it->second;
+}
+
+int64_t OpDefinitions::CountNodes(const FunctionProto& function, int depth) {
+  const auto [it, fresh] = counts_.try_emplace(&function, function.node_size());
+  if (!fresh || depth == 0) return it->second;
+  int64_t count = it->second;
+  for (const NodeProto& node : function.node()) {
+    if (const FunctionProto* callee = FunctionOf(node)) {
+      count =
+          std::min(count + CountNodes(*callee, depth - 1), int64_t{1} << 40);
+    }
+  }
+  return it->second = count;
+}
+
 absl::StatusOr<OpDefinition> OpDefinitions::Find(const NodeProto& node,
                                                  const Opsets& opsets) const {
-  const std::string domain = DomainOf(node.domain());
-  if (const auto it =
-          functions_.find({domain, node.op_type(), node.overload()});
-      it != functions_.end()) {
-    return OpDefinition{.function = it->second};
+  if (const FunctionProto* function = FunctionOf(node)) {
+    return OpDefinition{.function = function};
   }
+  const std::string domain = DomainOf(node.domain());
   OpDefinition definition;
   if (const auto it = opsets.find(domain); it != opsets.end()) {
     definition.opset = it->second;

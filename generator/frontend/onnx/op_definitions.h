@@ -4,6 +4,7 @@
 // What the op of a node means. An error's message continues a sentence that
 // begins with the op.
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <tuple>
@@ -52,7 +53,14 @@ class OpDefinitions {
   absl::StatusOr<OpDefinition> Find(const onnx::NodeProto& node,
                                     const Opsets& opsets) const;
 
+  // How many nodes a call of `function` builds at least, looking through
+  // `depth` further calls. It stops counting at 2^40.
+  int64_t CountNodes(const onnx::FunctionProto& function, int depth);
+
  private:
+  const onnx::FunctionProto* FunctionOf(const onnx::NodeProto& node) const;
+
+  std::map<const onnx::FunctionProto*, int64_t> counts_;
   // By domain, name and overload.
   std::map<std::tuple<std::string, std::string, std::string>,
            const onnx::FunctionProto*>
