@@ -114,6 +114,7 @@ Tensor CenteredProduct(Builder& b, const Stage& like, Factor x, Factor y,
   const Expr y_zero = Wide(y.zero_point);
   const Tensor dot =
       Sum(b, "dot", like.axes, domain, x_value * Wide(y.values.At(y.at)));
+  if (dot.MaxElements() == 0) return dot;
 
   // sum (x - p)(y - q) = sum xy - q sum x - p sum (y - q). Wrapping does no
   // harm: the result is right whenever it fits.
