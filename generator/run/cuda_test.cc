@@ -204,6 +204,9 @@ TEST(StepsTest, Refusals) {
            {"reorder(y.k, y.i)\nbind(y.k, thread.x)",
             "threads combine sums in registers"},
            {"pipeline(y.k, 2)", "do not start by filling shared memory"},
+           {"c = cache(y, x)\no, i = split(y.k, 2)\ncompute_at(c, "
+            "i)\nunroll(i)\npipeline(o, 2)",
+            "`c` is computed more than once in each turn"},
            {"pipeline(y.k, 1)", "the depth must be from 2 to 8"},
            {"tensorize(y.k, mma)", "`mma` needs a loop of an f32 sum"},
        }) {

@@ -158,6 +158,19 @@ class Pipeliner {
           absl::StrCat("cannot pipeline ", loop.var.name(),
                        ": its turns do not start by filling shared memory")));
     }
+    // Its lives would overlap once the allocations were taken out.
+    for (const Buffer& buffer : turn.buffers) {
+      int lives = 0;
+      Visit(loop.body[0], [&](const StmtNode& s) {
+        lives += s.kind == StmtKind::kAllocate && s.buffer.name == buffer.name
+                     ? 1
+                     : 0;
+      });
+      if (lives == 1) continue;
+      status_.Update(absl::InvalidArgumentError(
+          absl::StrCat("cannot pipeline ", loop.var.name(), ": `", buffer.name,
+                       "` is computed more than once in each turn")));
+    }
     for (Buffer& buffer : turn.buffers) {
       if (!rings_.contains(buffer.name)) {
         rest = Allocate(buffer, rest);
