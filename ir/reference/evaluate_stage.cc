@@ -7,6 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "ir/index.h"
+#include "ir/keep_checks.h"
 #include "ir/reference/evaluate.h"
 #include "ir/reference/origin.h"
 #include "ir/reference/row_program.h"
@@ -415,7 +416,17 @@ class StageEvaluator {
 };
 
 Stage WithSizes(const Stage& stage, const Substitution& sizes) {
-  Stage sized = stage.Map([&](Expr e) { return Substitute(e, sizes); });
+  // A size of 0 or 1 can take an index from data out of a read's arithmetic.
+  const auto sized_read = [&](Expr read) {
+    if (!read.Is(Op::kRead)) return read;
+    Expr value = Substitute(read, sizes);
+    for (const Expr check : Collect(read, Op::kCheckedIndex)) {
+      value = KeepChecks(Substitute(check, sizes), value);
+    }
+    return value;
+  };
+  Stage sized = stage.Map(
+      [&](Expr e) { return Substitute(Rewrite(e, sized_read), sizes); });
   sized.axes = Substitute(stage.axes, sizes);
   for (size_t i = 0; i < stage.domain.size(); ++i) {
     sized.domain[i] = {Substitute(stage.domain[i].var, sizes),
