@@ -142,7 +142,27 @@ struct Steady {
   Expr end = {};  // none if no fact sets one
   Expr also = Bool(true);
   Substitution known = {};
+  // The guards that are false in every turn before `first`, and from `end`.
+  Substitution before = {};
+  Substitution after = {};
 };
+
+void FindFalseGuards(Expr var, const std::vector<Fact>& facts, Steady& steady) {
+  for (const Fact& fact : facts) {
+    // Other guards may hold in part of a tile.
+    if (!fact.node.Is(Op::kLe) ||
+        fact.margins != std::vector{fact.node.arg(1) - fact.node.arg(0)}) {
+      continue;
+    }
+    const Expr margin = fact.margins[0];
+    const Expr start = Substitute(margin, {{var, Index(0)}});
+    if (margin == start + var && Max(Index(0), -start) == steady.first) {
+      steady.before.emplace_back(fact.node, Bool(false));
+    } else if (margin == start - var && start + 1 == steady.end) {
+      steady.after.emplace_back(fact.node, Bool(false));
+    }
+  }
+}
 
 // Takes as many of `facts` as can hold together.
 Steady Solve(Expr var, const std::vector<Fact>& facts) {
@@ -295,22 +315,25 @@ Stmt Turns(const StmtNode& loop, const Stmt& body, Expr first, Expr end) {
 Stmt Peel(const Stmt& stmt) {
   const StmtNode& loop = *stmt;
   const Stmt& body = loop.body[0];
-  const Steady steady = Solve(loop.var, FactFinder(loop.var).Find(body));
+  const std::vector<Fact> facts = FactFinder(loop.var).Find(body);
+  Steady steady = Solve(loop.var, facts);
   if (steady.known.empty() || steady.also != Bool(true)) {
     return For(loop.var, loop.value, loop.loop,
                Branch(loop.var, loop.value, body));
   }
+  FindFalseGuards(loop.var, facts, steady);
+  const Stmt late = Replace(body, steady.after);
   const Expr first =
       steady.first == Index(0) ? steady.first : Min(steady.first, loop.value);
   const Expr end = steady.end ? Min(steady.end, loop.value) : loop.value;
   std::vector<Stmt> parts = {
-      Turns(loop, body, Index(0), first),
+      Turns(loop, Replace(body, steady.before), Index(0), first),
       Turns(loop, Replace(body, steady.known), first, end)};
   if (steady.end && ProveLe(loop.value, steady.end + 1)) {
     parts.push_back(If(Le(Max(first, 0), steady.end),
-                       Turns(loop, body, steady.end, loop.value)));
+                       Turns(loop, late, steady.end, loop.value)));
   } else if (steady.end) {
-    parts.push_back(Turns(loop, body, Max(Max(first, 0), end), loop.value));
+    parts.push_back(Turns(loop, late, Max(Max(first, 0), end), loop.value));
   }
   return Block(std::move(parts));
 }
