@@ -150,15 +150,7 @@ class Pipeliner {
   Stmt Pipeline(const StmtNode& loop, int64_t depth) {
     Turn turn;
     turn.Add(loop.body[0]);
-    Stmt copies = Block(TakeCopies(turn));
-    Stmt rest = Block(turn.statements);
-    rings_ = WrittenBy(copies);
-    if (rings_.empty()) {
-      status_.Update(absl::InvalidArgumentError(
-          absl::StrCat("cannot pipeline ", loop.var.name(),
-                       ": its turns do not start by filling shared memory")));
-    }
-    // Its lives would overlap once the allocations were taken out.
+    // The lives of a buffer would overlap once the allocations were taken out.
     for (const Buffer& buffer : turn.buffers) {
       int lives = 0;
       Visit(loop.body[0], [&](const StmtNode& s) {
@@ -170,6 +162,14 @@ class Pipeliner {
       status_.Update(absl::InvalidArgumentError(
           absl::StrCat("cannot pipeline ", loop.var.name(), ": `", buffer.name,
                        "` is computed more than once in each turn")));
+    }
+    Stmt copies = Block(TakeCopies(turn));
+    Stmt rest = Block(turn.statements);
+    rings_ = WrittenBy(copies);
+    if (rings_.empty()) {
+      status_.Update(absl::InvalidArgumentError(
+          absl::StrCat("cannot pipeline ", loop.var.name(),
+                       ": its turns do not start by filling shared memory")));
     }
     for (Buffer& buffer : turn.buffers) {
       if (!rings_.contains(buffer.name)) {
