@@ -230,7 +230,10 @@ def windows(m: int, n: int, c: int, side: int) -> dict[str, Case]:
         global_pool=case(nn.AdaptiveAvgPool2d(1), (1, 16 * c, 7, 7)),
         resize_nearest=case(nn.Upsample(scale_factor=2), half),
         resize_linear=case(nn.Upsample(scale_factor=2, mode="bilinear"), half),
-        resize_cubic=case(nn.Upsample((m // 3, n // 5), mode="bicubic"), (1, 3, m // 2, n // 2)),
+        # The ratios are exact in f32, since PyTorch's rounded coordinates would be the answer.
+        resize_cubic=case(
+            nn.Upsample((m // 6 * 2, n // 10 * 2), mode="bicubic"), (1, 3, m // 6 * 3, n // 10 * 5)
+        ),
         grid_sample=case(
             lambda x, grid: F.grid_sample(x, grid, align_corners=False),
             half,
