@@ -238,10 +238,11 @@ bool TaskTuner::Displaces(Contender& challenger) {
   return true;
 }
 
-// A winner may have had luck in all its contests. If later ones put it behind the
-// schedule that was in force, and a longer look agrees, that one returns.
+// A winner may have had luck in all its contests. If later ones put it behind
+// the schedule that was in force, and a longer look agrees, that one returns.
 bool TaskTuner::TakesBack() {
-  if (first_.binary == best_.binary || best_.seconds < first_.seconds) return false;
+  if (first_.binary == best_.binary || best_.seconds < first_.seconds)
+    return false;
   double best = kUntimed;
   double first = kUntimed;
   for (int round = 0; round < kContests * kFinalRounds; ++round) {

@@ -104,16 +104,20 @@ class LoopWriter {
     lanes_ = std::move(inner);
   }
 
-  // Whether one row of the register tile broadcasts what another does at a later
-  // value of `var`. Unrolled, LLVM would keep those alive, and spill the sums.
+  // Whether one row of the register tile broadcasts what another does at a
+  // later value of `var`. Unrolled, LLVM would keep those alive, and spill the
+  // sums.
   bool RowsShareTaps(int var) const {
     return s_.is_contraction && !choice_.rows.empty() && choice_.dot < 0 &&
-           std::ranges::any_of(s_.reads, [&](const Stream& read) {
-             const int64_t row = read.strides[choice_.rows.back()];
-             const int64_t tap = read.strides[var];
-             return read.in_fold && !read.Uses(choice_.vector) && row > 0 && tap > 0 &&
-                    row != kUneven && row % tap == 0 && row / tap < request_.length(var);
-           });
+           std::ranges::any_of(
+               s_.reads,
+               [&](const Stream& read) {
+                 const int64_t row = read.strides[choice_.rows.back()];
+                 const int64_t tap = read.strides[var];
+                 return read.in_fold && !read.Uses(choice_.vector) && row > 0 &&
+                        tap > 0 && row != kUneven && row % tap == 0 &&
+                        row / tap < request_.length(var);
+               });
   }
 
   // The domain's loops, the innermost unrolled as far as is worth it.
