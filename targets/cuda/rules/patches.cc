@@ -29,7 +29,8 @@ constexpr int64_t kThreads = int64_t{kWarpSize} * kLaunchWarps;
 bool IsSmall(const Structure& stage) {
   const int64_t taps = Volume(std::span(stage.extents).subspan(stage.axes));
   return (stage.kind == StageKind::kMap || stage.kind == StageKind::kReduce) &&
-         !stage.is_contraction && taps >= 1 && taps <= kMostTaps &&
+         !stage.is_contraction && Volume(stage.extents) > 0 &&
+         taps <= kMostTaps &&
          std::ranges::none_of(stage.reads, &Stream::IsGather);
 }
 
