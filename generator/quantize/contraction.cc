@@ -112,7 +112,7 @@ Tensor CenteredProduct(Builder& b, const Stage& like, Factor x, Factor y,
   const Expr x_value = Wide(x.values.At(x.at));
   const Expr x_zero = Wide(x.zero_point);
   const Expr y_zero = Wide(y.zero_point);
-  const Tensor dot =
+  Tensor dot =
       Sum(b, "dot", like.axes, domain, x_value * Wide(y.values.At(y.at)));
   if (dot.MaxElements() == 0) return dot;
 

@@ -21,6 +21,8 @@ constexpr int kWidest = 8;
 constexpr int kMostPointers = 8;
 // To start a register tile and leave its loop.
 constexpr double kTileCycles = 12;
+// Measured on a large product with such an edge in one panel of six.
+constexpr double kMaskedTile = 1.3;
 // What a byte that misses a cache adds, given that most of the wait is hidden.
 constexpr double kCyclesPerL2Byte = 1.0 / 320;
 constexpr double kCyclesPerL3Byte = 1.0 / 48;
@@ -281,6 +283,14 @@ class FoldRule {
     return choice.vector < s_.axes ? repeats / means_[choice.vector] : repeats;
   }
 
+  // Whether tiles end inside a vector, and not all at the same lane. The sums
+  // at that edge then work under masks that are known only at run time.
+  bool HasMovingEdge(int v, int lanes) const {
+    const Reach& reach = request_.tile[v];
+    return reach.source >= 0 && reach.length() > lanes &&
+           reach.length() % lanes != 0 && s_.extents[v] % reach.step != 0;
+  }
+
   void AddAxisTiles(int v, const std::vector<int>& rows) {
     LoopChoice base = {.vector = v,
                        .lanes = std::min(request_.lanes(), s_.runs[v]),
@@ -343,6 +353,7 @@ class FoldRule {
         cycles *= Repeats(base) *
                   (1 + 0.002 * Real(std::ssize(pieces) + std::ssize(widths) +
                                     std::ssize(rows)));
+        if (HasMovingEdge(v, base.lanes)) cycles *= kMaskedTile;
         if (best.cycles < 0 || cycles < best.cycles) {
           best.cycles = cycles;
           best.height = m;
