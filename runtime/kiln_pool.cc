@@ -76,6 +76,21 @@ bool SpinUntil(Predicate done) {
   return true;
 }
 
+// Moves this thread to another of the CPUs that it may use, if they number at
+// least `threads`. Linux can leave a thread that it has woken beside its waker
+// for a long time, while other cores idle.
+void LeaveCpu(int cpu, std::int32_t threads) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+      CPU_COUNT(&allowed) < threads) {
+    return;
+  }
+  cpu_set_t others = allowed;
+  CPU_CLR(static_cast<std::size_t>(cpu), &others);
+  sched_setaffinity(0, sizeof others, &others);
+  sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 // One thread's share of a parallel_for: slots first, first + stride, ...
 struct Job {
   void Run() const {
@@ -90,6 +105,7 @@ struct Job {
   std::int32_t stride;
   std::int32_t count;
   std::uint32_t float_mode;
+  int callers_cpu;  // or -1
 };
 
 // A thread and its mailbox. Only the pool's current caller uses the public
@@ -167,6 +183,9 @@ class alignas(128) Worker {
         while (state() == kAsleep) Futex(FUTEX_WAIT_PRIVATE, kAsleep);
       }
       if (Advance(kPosted, kRunning)) {
+        if (job_.callers_cpu >= 0 && job_.callers_cpu == sched_getcpu()) {
+          LeaveCpu(job_.callers_cpu, job_.stride);
+        }
         if (FloatMode() != job_.float_mode) SetFloatMode(job_.float_mode);
         job_.Run();
         Publish(kIdle, /*sleeping=*/kAwaited);
@@ -251,7 +270,8 @@ std::int32_t StartWorkers(std::int32_t wanted) {
 
 void ParallelFor(void* /*user*/, std::int32_t count,
                  void (*body)(void*, std::int32_t), void* closure) {
-  Job job = {body, closure, /*first=*/0, /*stride=*/1, count, FloatMode()};
+  Job job = {body,  closure,     /*first=*/0,       /*stride=*/1,
+             count, FloatMode(), /*callers_cpu=*/-1};
   const std::int32_t wanted = std::min(count, pool.context.threads) - 1;
   if (wanted <= 0 || pool.busy.exchange(true, std::memory_order_acquire)) {
     job.Run();
@@ -259,6 +279,7 @@ void ParallelFor(void* /*user*/, std::int32_t count,
   }
   const std::int32_t helpers = StartWorkers(wanted);
   job.stride = helpers + 1;
+  job.callers_cpu = sched_getcpu();
   for (std::int32_t i = 0; i < helpers; ++i) {
     job.first = i + 1;
     pool.workers[i].Post(job);
