@@ -157,7 +157,15 @@ class TilingWriter {
 
   // A scatter fills its results as a map would, and then updates them.
   void WriteScatter(const Part& part) {
+    constexpr double kFewestSharedUpdates = 8192;
     const Structure& s = part.stage;
+    // The step is refused where two turns could update one element.
+    if (s.axes > 1 && s.size() > s.axes + 1 &&
+        Elements({part.tile.begin() + s.axes, part.tile.end()}) >=
+            kFewestSharedUpdates &&
+        writer_.Add("parallel", {part.loops[s.axes]})) {
+      writer_.Add("parallel", {part.loops[0]});
+    }
     for (const int last : {s.axes - 1, s.size() - 1}) {
       if (last < 0 || s.extents[last] < 4) continue;
       writer_.Add("vectorize",
