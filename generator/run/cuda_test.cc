@@ -90,20 +90,26 @@ class OneTask {
   }
 
   // Whether `kernel` runs cleanly and gives the reference's results.
-  absl::Status Check(const absl::StatusOr<Kernel>& kernel) const {
+  absl::Status Check(const absl::StatusOr<Kernel>& kernel,
+                     const std::vector<int64_t>& values = {}) const {
     if (!kernel.ok()) return kernel.status();
-    const std::vector<Array> inputs = RandomInputs(task_);
+    Substitution sizes;
+    for (size_t i = 0; i < values.size(); ++i) {
+      sizes.emplace_back(task_.sizes[i], Index(values[i]));
+    }
+    const std::vector<Array> inputs = RandomInputs(task_, sizes);
     std::vector<Array> outputs;
     KernelRun run;
+    run.sizes = values;
     for (size_t i = 0; i < inputs.size(); ++i) {
       run.arguments[task_.inputs[i].tensor.name] = inputs[i];
     }
     for (const Tensor& output : task_.outputs) {
       run.arguments[output.name] =
-          outputs.emplace_back(output.type, ShapeAt(output));
+          outputs.emplace_back(output.type, ShapeAt(output, sizes));
     }
     const absl::Status status = EvaluateKernel(*kernel, run, Instructions());
-    return status.ok() ? CheckTask(task_, inputs, outputs) : status;
+    return status.ok() ? CheckTask(task_, inputs, outputs, sizes) : status;
   }
 
  private:
@@ -214,6 +220,19 @@ TEST(StepsTest, Refusals) {
     EXPECT_TRUE(absl::StartsWith(status.message(), "test.schedule:")) << status;
     EXPECT_TRUE(absl::StrContains(status.message(), reason)) << status;
   }
+}
+
+TEST(StepsTest, IdleThreadsReadNothingPastARunTimeSize) {
+  const OneTask one(R"(param T <= 37
+  func f(x: f32[8, T]) -> (y) { y[i, j] = x[i, j] + 1 })");
+  EXPECT_EQ(one.Check(one.Lower(R"(c = cache(y, x)
+    o, i = split(y.j, 3)
+    rows = fuse(y.i, o)
+    all = fuse(rows, i)
+    bind(all, thread.x)
+    compute_at(c, all))"),
+                      {19}),
+            absl::OkStatus());
 }
 
 TEST(StepsTest, ThreadsCannotSumInsideTheirOwnLoop) {

@@ -52,6 +52,13 @@ std::vector<Edge> AssignValues(Nest& nest) {
     values[r.inner] = Mod(values[r.whole], nest.loop_extents[r.inner]);
     Level* level = binder[r.whole];
     if (level == nullptr) continue;
+    // Threads past a run-time end still run the stages inside this loop, which
+    // rely on the range of each part.
+    if (IsThread(level->kind) && !nest.loop_extents[r.inner].AsInt()) {
+      values[r.outer] =
+          Min(values[r.outer],
+              std::max<int64_t>(Bound(nest.loop_extents[r.outer]) - 1, 0));
+    }
     // Variables keep what is inside affine in each part.
     for (const int part : {r.outer, r.inner}) {
       const Expr var =
